@@ -1,0 +1,1 @@
+"""Rayflow: Airflow DAGs on Ray."""

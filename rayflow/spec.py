@@ -1,0 +1,200 @@
+"""`DagSpec`: all that the engine knows about a DAG.
+
+It is plain JSON, so the control plane never imports what users wrote. It is stored under its digest, so equal DAG
+files must give equal specs in every process: no memory addresses, no set order, no "now".
+"""
+
+from __future__ import annotations
+
+import hashlib
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from rayflow.states import TriggerRule
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class FixedLength(Spec):
+    kind: Literal["fixed"] = "fixed"
+    items: int
+
+
+class XComLength(Spec):
+    """The length of a value that a task pushed.
+
+    If that task has several instances as seen from here, it is the number of them that pushed the key.
+    """
+
+    kind: Literal["xcom"] = "xcom"
+    task_id: str
+    key: str = "return_value"
+
+
+class CombinedLength(Spec):
+    """`product` for several arguments of `expand`, `min` for `zip`, `max` for a padded `zip`, `sum` for `concat`."""
+
+    kind: Literal["product", "min", "max", "sum"]
+    parts: tuple[Length, ...]
+
+
+Length = Annotated[FixedLength | XComLength | CombinedLength, Field(discriminator="kind")]
+
+
+class Resources(Spec):
+    """What a task asks for directly. What it leaves unset comes from its queue."""
+
+    num_cpus: float | None = None
+    num_gpus: float | None = None
+    memory: int | None = None
+    accelerator_type: str | None = None
+    custom: dict[str, float] = {}
+    runtime_env: dict[str, JsonValue] | None = None
+    isolated: bool | None = None
+
+
+class RetrySpec(Spec):
+    retries: int = 0
+    delay: timedelta = timedelta(minutes=5)
+    backoff: float = 0  # The factor between one delay and the next; 0 keeps the delay fixed.
+    max_delay: timedelta | None = None
+
+
+class ParamSpec(Spec):
+    has_default: bool = True
+    default: JsonValue = None
+    json_schema: dict[str, JsonValue] = {}
+    description: str | None = None
+
+
+class AssetSpec(Spec):
+    kind: Literal["asset"] = "asset"
+    name: str
+    uri: str
+    group: str = "asset"
+    extra: dict[str, JsonValue] = {}
+
+
+class AssetMatch(Spec):
+    """Stands for any asset with this name or URI, or any whose event came through this alias."""
+
+    kind: Literal["name", "uri", "alias"]
+    value: str
+
+
+class AssetCombination(Spec):
+    kind: Literal["all", "any"]
+    parts: tuple[AssetCondition, ...]
+
+
+AssetCondition = Annotated[AssetSpec | AssetMatch | AssetCombination, Field(discriminator="kind")]
+AssetLink = Annotated[AssetSpec | AssetMatch, Field(discriminator="kind")]
+
+
+class WatcherSpec(Spec):
+    """A trigger whose every event is an event of `asset`."""
+
+    name: str
+    asset: AssetSpec
+    classpath: str
+    kwargs: str  # As `Trigger.kwargs` of the protocol, in base64.
+
+
+class ScheduleSpec(Spec):
+    """When a DAG runs. `rayflow.timetables` writes and reads `kind` and `args`."""
+
+    kind: str = "never"  # "custom" is a user's timetable, which only a worker may evaluate.
+    args: dict[str, JsonValue] = {}
+    summary: str | None = None
+    description: str = ""
+    timezone: str = "UTC"
+    earliest: datetime | None = None
+    latest: datetime | None = None
+    catchup: bool = False
+    assets: AssetCondition | None = None
+    assets_gate_time: bool = False  # The condition holds timed runs back, instead of starting runs of its own.
+    watchers: tuple[WatcherSpec, ...] = ()
+
+
+class DeadlineSpec(Spec):
+    reference: Literal["logical_date", "queued_at", "fixed", "average_runtime"]
+    interval: timedelta
+    fixed: datetime | None = None
+    max_runs: int = 10
+    min_runs: int = 10
+
+
+class GroupSpec(Spec):
+    group_id: str
+    parent: str | None = None
+    label: str
+    tooltip: str = ""
+    expand: Length | None = None
+
+
+class TaskSpec(Spec):
+    task_id: str
+    operator: str  # The name that users see, such as "BashOperator" or "@task".
+    line: int | None = None  # Where in the DAG's file it is made, for error messages. No part of the digest.
+    group: str | None = None  # The innermost group.
+    upstream: tuple[str, ...] = ()
+    edge_labels: dict[str, str] = {}  # By upstream task id.
+    trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS
+    expand: Length | None = None
+    empty: bool = False  # Running it would do nothing at all, so it succeeds without a worker.
+    sensor: bool = False  # It may wait inside its process, so it must not take a slot that other tasks need.
+    is_setup: bool = False
+    is_teardown: bool = False
+    on_failure_fail_dagrun: bool = False
+    depends_on_past: bool = False
+    wait_for_downstream: bool = False
+    wait_for_past_depends_before_skipping: bool = False
+    start_date: datetime | None = None  # Runs outside a task's own dates leave it out.
+    end_date: datetime | None = None
+    retry: RetrySpec = RetrySpec()
+    execution_timeout: timedelta | None = None
+    sla: timedelta | None = None
+    callbacks: tuple[Literal["success", "failure", "retry", "skipped"], ...] = ()
+    queue: str = "default"
+    resources: Resources = Resources()
+    pools: dict[str, int] = {}  # Slots by pool. The default pool limits nothing and is left out.
+    priority: int = 1  # With the weight rule applied.
+    max_active_tis_per_dag: int | None = None
+    max_active_tis_per_dagrun: int | None = None
+    inlets: tuple[AssetLink, ...] = ()
+    outlets: tuple[AssetLink, ...] = ()
+    params: dict[str, ParamSpec] = {}  # Its own, without the DAG's.
+    template_fields: tuple[str, ...] = ()
+    owner: str = "airflow"
+    display_name: str | None = None
+    doc_md: str | None = None
+
+
+class DagSpec(Spec):
+    dag_id: str
+    line: int | None = None  # No part of the digest.
+    tasks: tuple[TaskSpec, ...]  # Each after all of its upstream tasks.
+    groups: tuple[GroupSpec, ...] = ()  # Each after its parent.
+    schedule: ScheduleSpec = ScheduleSpec()
+    params: dict[str, ParamSpec] = {}
+    max_active_runs: int = 16
+    max_active_tasks: int | None = None  # For each run. None leaves the limit to the queues.
+    max_consecutive_failed_dag_runs: int = 0
+    dagrun_timeout: timedelta | None = None
+    fail_fast: bool = False
+    deadlines: tuple[DeadlineSpec, ...] = ()
+    callbacks: tuple[Literal["success", "failure", "sla_miss"], ...] = ()
+    is_paused_upon_creation: bool | None = None
+    display_name: str | None = None
+    description: str | None = None
+    doc_md: str | None = None
+    owners: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+
+    def digest(self) -> str:
+        text = self.model_dump_json(exclude={"line": True, "tasks": {"__all__": {"line"}}})
+        return hashlib.sha256(text.encode()).hexdigest()

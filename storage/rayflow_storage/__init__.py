@@ -1,0 +1,1 @@
+"""What Rayflow keeps: tables and queries by subject, and files on fsspec."""

@@ -162,6 +162,7 @@ class TaskSpec(Spec):
     queue: str = "default"
     resources: Resources = Resources()
     pools: dict[str, int] = {}  # Slots by pool. The default pool limits nothing and is left out.
+    weight: int = 1  # The `priority_weight` as written.
     priority: int = 1  # With the weight rule applied.
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None

@@ -1,0 +1,1 @@
+"""What runs inside a worker: one attempt at a task, a callback, or a trigger."""

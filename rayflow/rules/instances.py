@@ -120,7 +120,7 @@ class Instances:
         return seen
 
     def next_index(self, node: Node, path: MapPath) -> int:
-        """The map index for a new instance. Nested ones are numbered as they appear, and their placeholders below -1."""
+        """The map index for a new instance. Nested ones count up as they appear, their placeholders down from -2."""
         if len(node.scopes) == 1:
             return path[0]
         family = self._families[node]

@@ -1,0 +1,110 @@
+"""Settings: `RAYFLOW_*` variables, then `./rayflow.toml`, then `rayflow.toml` in the home folder."""
+
+import difflib
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from rayflow.errors import BadInput
+from rayflow.rules.mapping import MAX_MAP_LENGTH
+from rayflow.rules.partitions import PARTITIONS
+from rayflow.sizes import parse_bytes
+
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Queue(BaseModel):
+    """What each task of a queue holds while it runs."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    # Most tasks wait for other systems, so eight share a core. The memory is about that of an idle worker: it keeps
+    # a node with many cores from starting more processes than it can hold.
+    num_cpus: Amount = 0.125
+    num_gpus: Amount = 0
+    memory: Annotated[int, BeforeValidator(parse_bytes)] = 100 * 2**20
+    accelerator_type: str | None = None
+    resources: dict[str, Amount] = {}
+    runtime_env: dict[str, JsonValue] | None = None
+    isolated: bool = False
+    max_running: Annotated[int, Field(ge=0)] | None = None
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="RAYFLOW_", env_ignore_empty=True, extra="forbid", frozen=True)
+
+    home: Path = Path("~/.rayflow")
+    database_url: SecretStr = SecretStr("")  # By default, SQLite in the home folder.
+    storage_url: str = ""  # By default, a folder in the home folder.
+    ray_address: str | None = None  # By default, Rayflow starts a Ray of its own.
+    shards: Annotated[int, Field(ge=1, le=PARTITIONS)] = 2
+    admin_password: SecretStr | None = None
+    api_url: str | None = None
+    api_token: SecretStr | None = None
+
+    queues: dict[str, Queue] = {}
+    pools: dict[str, Annotated[int, Field(ge=-1)]] = {}  # Slots by name; -1 is no limit.
+    # What Rayflow's own Ray offers, where it should not go by what it finds on the machine.
+    num_cpus: Annotated[int, Field(ge=1)] | None = None
+    num_gpus: Annotated[int, Field(ge=0)] | None = None
+    resources: dict[str, Amount] = {}
+
+    max_map_length: Annotated[int, Field(ge=1)] = MAX_MAP_LENGTH
+    parse_timeout: Annotated[float, Field(gt=0)] = 30
+    stop_grace: Amount = 10
+    # Only for DAGs with a schedule: no other can start by itself.
+    dags_are_paused_at_creation: bool = True
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings  # `load_settings` passes the files' content as arguments.
+
+
+def load_settings() -> Settings:
+    """Read the settings, with every path absolute and every default filled in."""
+    here = _read(Path("rayflow.toml").absolute())
+    home = Path(os.environ.get("RAYFLOW_HOME") or str(here.get("home", "~/.rayflow"))).expanduser().absolute()
+    try:
+        settings = Settings(**_read(home / "rayflow.toml") | here)
+    except ValidationError as error:
+        raise BadInput("; ".join(_explain(problem) for problem in error.errors())) from None
+    except ValueError as error:
+        raise BadInput(f"Bad setting in the environment: {error}") from None
+    storage = settings.storage_url or str(home / "storage")
+    return settings.model_copy(
+        update={
+            "home": home,
+            "database_url": settings.database_url or SecretStr(f"sqlite:///{home / 'rayflow.db'}"),
+            "storage_url": storage if "://" in storage else str(Path(storage).expanduser().absolute()),
+            "queues": {"default": Queue()} | settings.queues,
+        }
+    )
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError) as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _explain(problem: Any) -> str:
+    place = [str(part) for part in problem["loc"]]
+    if problem["type"] != "extra_forbidden":
+        return f"Bad setting {'.'.join(place)}: {problem['msg'].removeprefix('Value error, ')}"
+    known = Queue.model_fields if len(place) > 1 else Settings.model_fields
+    hint = "".join(f" (did you mean {name}?)" for name in difflib.get_close_matches(place[-1], known, n=1))
+    return f"Unknown setting {'.'.join(place)} in rayflow.toml{hint}"

@@ -1,0 +1,90 @@
+"""Files under the storage URL: a local folder, or anything that fsspec reaches."""
+
+import os
+import secrets
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rayflow.errors import BadInput, Unavailable
+
+
+class Files:
+    """A file is written once, and is whole or absent."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._folder = Path(url.removeprefix("file://")) if url.startswith("file://") or "://" not in url else None
+
+    @cached_property
+    def _remote(self) -> tuple[Any, str]:
+        import fsspec  # Workers on a local folder never need it.
+
+        filesystem, root = fsspec.url_to_fs(self.url, use_listings_cache=False)
+        return filesystem, root.rstrip("/")
+
+    def write(self, path: str, frames: Iterable[bytes | memoryview]) -> None:
+        """Store the frames, joined, and return once they would survive a loss of power."""
+        if self._folder:
+            _write_synced(self._folder / path, frames)
+            return
+        filesystem, root = self._remote
+        with filesystem.open(f"{root}/{path}", "wb") as file:
+            for frame in frames:
+                file.write(frame)
+
+    def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
+        if self._folder:
+            with open(self._folder / path, "rb") as file:
+                file.seek(start)
+                return file.read(-1 if end is None else end - start)
+        if start == end:
+            return b""  # HTTP has no empty range.
+        filesystem, root = self._remote
+        return bytes(filesystem.cat_file(f"{root}/{path}", start=start or None, end=end))
+
+    def exists(self, path: str) -> bool:
+        if self._folder:
+            return (self._folder / path).exists()
+        filesystem, root = self._remote
+        return bool(filesystem.exists(f"{root}/{path}"))
+
+    def check(self) -> None:
+        """Fail now, and clearly, if tasks could not store anything here."""
+        try:
+            self.write("rayflow-storage", [b"Rayflow keeps DAG snapshots, large values and logs here.\n"])
+        except (ValueError, ImportError) as error:
+            raise BadInput(f"Cannot use storage_url {self.url}: {error}") from error
+        except Exception as error:  # Each fsspec back end has errors of its own.
+            raise Unavailable(f"Cannot write to the storage at {self.url}: {error}") from error
+
+
+def _write_synced(target: Path, frames: Iterable[bytes | memoryview]) -> None:
+    # fsspec's local files are never synced, hence this.
+    _make_synced_folder(target.parent)
+    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with open(draft, "wb") as file:
+            file.writelines(frames)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    _sync_folder(target.parent)
+
+
+def _make_synced_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_synced_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

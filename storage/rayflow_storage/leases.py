@@ -1,0 +1,40 @@
+"""Which process may write each shard's partitions, and where it listens.
+
+Taking a lease replaces its epoch. Every commit of a shard checks, under a lock, that its epoch is still there. So once
+`take` returns, each commit of the previous holder has either happened or never will, and what the new one loads is
+final. No clock takes part.
+"""
+
+import secrets
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, delete, insert, select
+
+from rayflow_storage.tables.engine import lease
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    shard: int
+    shards: int
+    epoch: str
+    address: str
+    secret: str
+    taken_at: datetime
+
+
+def take(connection: Connection, *, shard: int, shards: int, address: str, secret: str) -> Lease:
+    # Under another shard count, every shard may hold some of this one's partitions.
+    connection.execute(delete(lease).where((lease.c.shard == shard) | (lease.c.shards != shards)))
+    taken = Lease(shard, shards, secrets.token_hex(16), address, secret, datetime.now(UTC))
+    connection.execute(insert(lease).values(asdict(taken)))
+    return taken
+
+
+def current(connection: Connection) -> list[Lease]:
+    return [Lease(**row) for row in connection.execute(select(lease).order_by(lease.c.shard)).mappings()]
+
+
+def stands(connection: Connection, held: Lease) -> bool:
+    return connection.scalar(select(lease.c.shard).where(lease.c.epoch == held.epoch)) is not None

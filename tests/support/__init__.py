@@ -1,0 +1,1 @@
+"""Real parts for tests and benchmarks to run on. Nothing here imports pytest."""

@@ -1,0 +1,3 @@
+from rayflow_ui.cli import main
+
+main(prog_name="rayflow")

@@ -1,0 +1,102 @@
+"""The `rayflow` command. Each command imports what it needs when it runs, because start-up time is mostly imports."""
+
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rayflow.errors import BadInput, RayflowError, Unavailable
+from rayflow_ui.inputs import in_utc, parse_json
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RayflowError as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(2 if isinstance(error, BadInput | Unavailable) else 1)
+
+
+def _time(_: click.Context, option: click.Parameter, text: str | None) -> datetime:
+    try:
+        return datetime.now(UTC) if text is None else in_utc(datetime.fromisoformat(text.strip()))
+    except ValueError as error:
+        raise BadInput(f"{option.opts[0]} takes a time such as 2026-03-10T06:00:00+01:00: {error}") from None
+
+
+def _conf(_: click.Context, option: click.Parameter, text: str) -> dict[str, Any]:
+    conf = parse_json(text.removeprefix("\ufeff"), "--conf")
+    if not isinstance(conf, dict):
+        raise BadInput("--conf takes a JSON object, such as '{\"rows\": 100}'.")
+    return conf
+
+
+_file = click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+_dag = click.option("--dag", "dag_id", metavar="ID", help="Which DAG, if the file defines several.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rayflow", message="rayflow %(version)s")
+def main() -> None:
+    """Runs Apache Airflow DAG files on Ray."""
+
+
+@main.command()
+@_file
+@_dag
+@click.option("--logical-date", metavar="TIME", callback=_time, help="ISO 8601, in UTC if it has no zone. [default: now]")
+@click.option("--conf", metavar="JSON", default="{}", callback=_conf, help="The run's conf, which overrides params.")
+@_json
+def run(file: Path, dag_id: str | None, logical_date: datetime, conf: dict[str, Any], as_json: bool) -> None:
+    """Run one DAG and wait for it.
+
+    Exits with 0 if the run succeeded, 1 if it failed or was cancelled, and 2 for bad input.
+    """
+    from rayflow_ui.cli.on_demand import OnDemandEngine
+
+    with OnDemandEngine() as engine:
+        from rayflow_ui.cli.running import run_file  # While the engine starts.
+
+        succeeded = run_file(engine, file.absolute(), dag_id, logical_date, conf, as_json)
+    sys.exit(0 if succeeded else 1)
+
+
+@main.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="0 picks a free one.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+def standalone(folder: Path, port: int, host: str) -> None:
+    """Schedule the DAGs in FOLDER, and serve the pages and the API."""
+    from rayflow_ui.cli.supervising import supervise
+
+    supervise(folder.absolute(), host, port)
+
+
+@main.command()
+@_file
+@_dag
+@click.option("--now", metavar="TIME", callback=_time, help="When the DAG is taken to be new. [default: now]")
+@click.option("-n", "count", type=click.IntRange(1, 100_000), default=8, show_default=True, help="How many runs.")
+@_json
+def schedule(file: Path, dag_id: str | None, now: datetime, count: int, as_json: bool) -> None:
+    """List the next runs of a DAG."""
+    from rayflow_ui.cli.previewing import show_schedule
+
+    show_schedule(file.absolute(), dag_id, now, count, as_json)
+
+
+@main.command()
+@click.argument("folder", type=click.Path(exists=True, path_type=Path))
+@_json
+def check(folder: Path, as_json: bool) -> None:
+    """Say whether each DAG file in FOLDER runs as it is, and if not, what to change.
+
+    FOLDER may also be a single file. Exits with 1 if any file fails.
+    """
+    from rayflow_ui.cli.checking import check_files
+
+    sys.exit(0 if check_files(folder.absolute(), as_json) else 1)

@@ -1,0 +1,74 @@
+"""`rayflow standalone`. This process only keeps three others alive, so it imports next to nothing."""
+
+import logging
+import os
+import signal
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import click
+
+from rayflow.errors import RayflowError
+from rayflow_actors.children import Child, configure_logging
+from rayflow_ui.cli.interrupts import Interrupts
+from rayflow_ui.listening import listen
+
+log = logging.getLogger(__name__)
+
+# How the web server learns what its health check cannot find out for itself.
+PARSER_UP, PARSER_DOWN = signal.SIGUSR1, signal.SIGUSR2
+
+
+def supervise(folder: Path, host: str, port: int) -> None:
+    configure_logging()
+    with listen(host, port) as probe:  # Before anything is started for nothing.
+        port = probe.getsockname()[1]
+    Interrupts()
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+
+        def start(module: str, **arguments: object) -> Child:
+            child = Child(module, **arguments)
+            stack.callback(child.stop)
+            return child
+
+        engine = start("rayflow_actors.engine", on_demand=False)
+        web = start("rayflow_ui.server", host=host, port=port)
+        # A second engine is refused, and only the first one's parser may change what DAGs there are.
+        engine.wait_until_ready()
+        parser = start("rayflow_actors.parser", folder=str(folder))
+        web.wait_until_ready()
+        parser.wait_until_ready()
+        _tell(web, PARSER_UP)
+        click.echo(f"Rayflow is ready. Log in as admin at http://{f'[{host}]' if ':' in host else host}:{port}/")
+        _keep_alive(engine, web, parser)
+
+
+def _keep_alive(engine: Child, web: Child, parser: Child) -> None:
+    delay = 0.0
+    while True:
+        time.sleep(0.2 + delay)
+        dead = [child for child in (web, engine, parser) if child.exit_code() is not None]
+        if parser in dead:
+            _tell(web, PARSER_DOWN)
+        revived = [_revive(child) for child in dead]
+        if dead and parser.exit_code() is None:
+            _tell(web, PARSER_UP)
+        delay = 0 if all(revived) else min(2 * delay + 0.5, 10)
+
+
+def _revive(child: Child) -> bool:
+    log.warning("%s exited with code %s. Starting it again.", child.module, child.exit_code())
+    child.stop()
+    child.start()
+    try:
+        child.wait_until_ready()
+    except RayflowError as error:
+        log.error("%s", error)
+        return False
+    return True
+
+
+def _tell(web: Child, news: signal.Signals) -> None:
+    if web.exit_code() is None:
+        os.kill(web.pid, news)

@@ -1,1 +1,29 @@
-"""Rayflow: Airflow DAGs on Ray."""
+"""Rayflow: Airflow DAGs on Ray.
+
+Every worker start pays for what is imported here, so the names in `rayflow.names` resolve on first use.
+"""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from rayflow.names import PUBLIC
+
+if TYPE_CHECKING:
+    from rayflow.sdk.dag import DAG as DAG
+    from rayflow.sdk.dag import dag as dag
+    from rayflow.sdk.decorators import task as task
+    from rayflow.sdk.operator import BaseOperator as BaseOperator
+    from rayflow.sdk.task_group import TaskGroup as TaskGroup
+
+__all__ = sorted(PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = resolve_name(PUBLIC[name])
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

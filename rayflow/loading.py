@@ -1,0 +1,104 @@
+"""Executes a DAG file and collects its DAGs."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import sys
+from functools import lru_cache
+from pathlib import Path
+from traceback import TracebackException
+from types import CodeType, ModuleType
+from typing import NamedTuple
+
+from rayflow import airflow_names
+from rayflow.exceptions import DefinitionError, UnsupportedArgument
+from rayflow.sdk.building import PACKAGE_FOLDER, building
+from rayflow.sdk.dag import DAG
+
+MODULE_PREFIX = "rayflow_dag_"
+
+
+class LoadError(DefinitionError):
+    """A DAG file cannot be used. `traceback` has the frames of users' code only, and may be empty."""
+
+    def __init__(self, message: str, file: str = "", line: int | None = None, traceback: str = "") -> None:
+        super().__init__(message, file, line)
+        self.traceback = traceback
+
+
+class LoadedFile(NamedTuple):
+    module: ModuleType
+    dags: dict[str, DAG]
+
+
+def load_file(path: Path, folder: Path, only: str | None = None) -> LoadedFile:
+    """Execute the file afresh. With `only`, just that DAG is returned, unchecked: the parser has checked it."""
+    airflow_names.install()
+    file, root = os.path.abspath(path), os.path.abspath(folder)
+    if root not in sys.path:
+        sys.path.append(root)
+    module = ModuleType(module_name(os.path.relpath(file, root)))
+    module.__file__ = file
+    sys.modules[module.__name__] = module
+    try:
+        with building.reading(file, only) as registered:
+            exec(_compile(file, Path(file).read_bytes()), vars(module))
+        found = [*registered, *(value for value in vars(module).values() if issubclass(type(value), DAG))]
+        dags = _by_id([dag for dag in found if only in (None, dag.dag_id)], file)
+        if only is None:
+            for dag in dags.values():
+                dag.validate()
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        sys.modules.pop(module.__name__, None)
+        raise _load_error(error, file) from error
+    return LoadedFile(module, dags)
+
+
+def module_name(relative_path: str) -> str:
+    """The same in every process and version, so that a class from the file can be pickled by name."""
+    stem = re.sub(r"\W", "_", os.path.basename(relative_path).removesuffix(".py"))
+    return f"{MODULE_PREFIX}{hashlib.sha256(os.fsencode(relative_path)).hexdigest()[:12]}_{stem}"
+
+
+@lru_cache(maxsize=256)
+def _compile(file: str, source: bytes) -> CodeType:
+    return compile(source, file, "exec", dont_inherit=True)
+
+
+def _by_id(found: list[DAG], file: str) -> dict[str, DAG]:
+    dags: dict[str, DAG] = {}
+    for dag in found:
+        first = dags.setdefault(dag.dag_id, dag)
+        if first is not dag:
+            lines = sorted(line for line in (first.line, dag.line) if line is not None)
+            where = f", on line {lines[0]}" if lines else ""
+            raise DefinitionError(f"The DAG id {dag.dag_id!r} is used already{where}.", file, max(lines, default=None))
+    return dags
+
+
+def _load_error(error: BaseException, file: str) -> LoadError:
+    if isinstance(error, DefinitionError):
+        return LoadError(error.message, error.file or file, error.line)
+    report = TracebackException.from_exception(error)
+    _keep_user_frames(report)
+    line = next((frame.lineno for frame in reversed(report.stack) if frame.filename == file), None)
+    if isinstance(error, SyntaxError) and error.filename == file:
+        line, message = error.lineno, f"{type(error).__name__}: {error.msg}"
+    elif isinstance(error, SystemExit):
+        message = f"The file exits while it is imported (sys.exit({error.code!r}))."
+    elif isinstance(error, UnsupportedArgument):
+        message = str(error)
+    else:
+        message = f"{type(error).__name__}: {error}"
+    return LoadError(message, file, line, "".join(report.format()))
+
+
+def _keep_user_frames(report: TracebackException) -> None:
+    link: TracebackException | None = report
+    while link is not None:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith((PACKAGE_FOLDER, "<frozen "))]
+        link = link.__cause__ or link.__context__

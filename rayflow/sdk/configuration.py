@@ -1,0 +1,74 @@
+"""Airflow's `conf`, for the DAG files and providers that read it. Options come from `AIRFLOW__SECTION__KEY`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+from rayflow.exceptions import AirflowConfigException
+from rayflow.sdk.types import NOTSET
+
+DEFAULTS = {
+    ("api", "base_url"): "",
+    ("core", "default_timezone"): "utc",
+    ("core", "max_active_runs_per_dag"): "16",
+    ("core", "max_consecutive_failed_dag_runs_per_dag"): "0",
+    ("core", "unit_test_mode"): "False",
+    ("logging", "logging_level"): "INFO",
+    ("operators", "default_deferrable"): "False",
+    ("scheduler", "catchup_by_default"): "False",
+    ("scheduler", "create_cron_data_intervals"): "False",
+    ("scheduler", "create_delta_data_intervals"): "False",
+    ("sensors", "default_timeout"): "604800",
+}
+
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def _variable(section: str, key: str) -> str:
+    return f"AIRFLOW__{section.replace('.', '_')}__{key}".upper()
+
+
+class Configuration:
+    def __init__(self) -> None:
+        self.defaults = dict(DEFAULTS)
+
+    def has_option(self, section: str, option: str) -> bool:
+        return self.get(section, option, fallback=None) is not None
+
+    def get(self, section: str, key: str, fallback: Any = NOTSET, **_: Any) -> Any:
+        return self._read(section, key, fallback, str, "text")
+
+    get_mandatory_value = get
+
+    def getboolean(self, section: str, key: str, fallback: Any = NOTSET, **_: Any) -> Any:
+        return self._read(section, key, fallback, lambda text: _BOOLEANS[text.strip().lower()], "True or False")
+
+    def getint(self, section: str, key: str, fallback: Any = NOTSET, **_: Any) -> Any:
+        return self._read(section, key, fallback, int, "a whole number")
+
+    def getfloat(self, section: str, key: str, fallback: Any = NOTSET, **_: Any) -> Any:
+        return self._read(section, key, fallback, float, "a number")
+
+    def getjson(self, section: str, key: str, fallback: Any = None, **_: Any) -> Any:
+        return self._read(section, key, fallback, lambda text: json.loads(text) if text else fallback, "JSON")
+
+    def getlist(self, section: str, key: str, delimiter: str = ",", fallback: Any = NOTSET, **_: Any) -> Any:
+        return self._read(section, key, fallback, lambda text: [x.strip() for x in text.split(delimiter)], "a list")
+
+    def _read(self, section: str, key: str, fallback: Any, convert: Callable[[str], Any], kind: str) -> Any:
+        variable = _variable(section, key)
+        text = os.environ.get(variable, self.defaults.get((section.lower(), key.lower())))
+        if text is None:
+            if fallback is NOTSET:
+                raise AirflowConfigException(f"The option [{section}] {key} has no value: set {variable}.")
+            return fallback
+        try:
+            return convert(text)
+        except (KeyError, ValueError):
+            raise AirflowConfigException(f"{variable} must be {kind}, not {text!r}.") from None
+
+
+conf = Configuration()

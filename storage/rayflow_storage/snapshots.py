@@ -1,0 +1,234 @@
+"""A DAG folder as it was at one time, stored by content.
+
+Contents go into packs, so that thousands of small files cost one write. The list of a folder's entries is cut into
+pages that are stored like any other content, so that an edit stores one file and one page. `snapshots/DIGEST` says
+where the pages are, and is written last.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import threading
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from rayflow.protocol.work import Code
+from rayflow_storage.files import Files
+
+_PAGES = 64
+_PACK_BYTES = 32 * 2**20
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Entry(NamedTuple):
+    kind: Literal["file", "program", "folder", "link"]  # A program is an executable file.
+    value: str = ""  # The digest of a file's content, or the path that a link points to.
+
+
+class _Place(NamedTuple):
+    pack: str
+    start: int
+    end: int
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+class SnapshotWriter:
+    """Follows one folder. After a failure of the storage, any method may be called again."""
+
+    def __init__(self, files: Files, previous: str | None = None) -> None:
+        """What the snapshot `previous` holds is not stored again."""
+        self._files = files
+        self._places: dict[str, _Place] = {}
+        self._unstored: dict[str, bytes] = {}
+        self._unstored_bytes = 0
+        self._pages: list[dict[str, Entry]] = [{} for _ in range(_PAGES)]
+        self._page_digests: dict[int, str] = {}  # Of the pages that have not changed since they were last saved.
+        self._latest: str | None = None
+        if previous:
+            with suppress(FileNotFoundError):  # The storage is a new one.
+                self._places = {entry.value: place for _, entry, place in _listing(files, previous) if place}
+
+    def keep(self, content: bytes) -> str:
+        """Take the content of a file, and return the digest that its entry must have."""
+        digest = digest_of(content)
+        if digest not in self._places and digest not in self._unstored:
+            self._unstored[digest] = content
+            self._unstored_bytes += len(content)
+            if self._unstored_bytes >= _PACK_BYTES:
+                self._write_pack()
+        return digest
+
+    def get(self, path: str) -> Entry | None:
+        return self._pages[_page_of(path)].get(path)
+
+    def set(self, path: str, entry: Entry | None) -> None:
+        number = _page_of(path)
+        self._page_digests.pop(number, None)
+        if entry:
+            self._pages[number][path] = entry
+        else:
+            self._pages[number].pop(path, None)
+
+    def save(self) -> str:
+        """Store the entries as they are now. The digest depends on them alone, not on where their contents lie."""
+        changed = [number for number in range(_PAGES) if number not in self._page_digests]
+        if self._latest and not changed:
+            return self._latest
+        self._latest = None
+        self._write_pack()
+        for number in changed:
+            rows = sorted(self._pages[number].items())
+            digest = digest_of(json.dumps(rows).encode())
+            if rows and digest not in self._places:
+                placed = [(path, *entry, self._places.get(entry.value)) for path, entry in rows]
+                self._unstored[digest] = json.dumps(placed).encode()
+            self._page_digests[number] = digest
+        pages = [self._page_digests[number] for number in range(_PAGES) if self._pages[number]]
+        snapshot = digest_of("".join(pages).encode())
+        if not self._files.exists(f"snapshots/{snapshot}"):
+            self._write_pack()
+            self._files.write(f"snapshots/{snapshot}", [json.dumps([self._places[page] for page in pages]).encode()])
+        self._latest = snapshot
+        return snapshot
+
+    def _write_pack(self) -> None:
+        if not self._unstored:
+            return
+        name = hashlib.sha256()
+        for content in self._unstored.values():
+            name.update(content)
+        pack, start = name.hexdigest(), 0
+        self._files.write(f"packs/{pack}", self._unstored.values())
+        for digest, content in self._unstored.items():
+            self._places[digest] = _Place(pack, start, start + len(content))
+            start += len(content)
+        self._unstored, self._unstored_bytes = {}, 0
+
+
+def _page_of(path: str) -> int:
+    return zlib.crc32(os.fsencode(path)) % _PAGES
+
+
+def _contents(files: Files, places: Iterable[_Place]) -> Iterator[tuple[_Place, bytes]]:
+    """With one read for each pack."""
+    by_pack: defaultdict[str, list[_Place]] = defaultdict(list)
+    for place in places:
+        by_pack[place.pack].append(place)
+    for pack, wanted in by_pack.items():
+        first = min(place.start for place in wanted)
+        span = files.read(f"packs/{pack}", first, max(place.end for place in wanted))
+        yield from ((place, span[place.start - first : place.end - first]) for place in wanted)
+
+
+def _listing(files: Files, snapshot: str) -> Iterator[tuple[str, Entry, _Place | None]]:
+    pages = [_Place(*place) for place in json.loads(files.read(f"snapshots/{snapshot}"))]
+    for _, page in _contents(files, pages):
+        for path, kind, value, place in json.loads(page):
+            yield path, Entry(kind, value), _Place(*place) if place else None
+
+
+def read_file(files: Files, code: Code) -> bytes:
+    """The source of a DAG file, with no checkout."""
+    place = next(place for path, _, place in _listing(files, code.snapshot) if path == code.file and place)
+    return files.read(f"packs/{place.pack}", place.start, place.end)
+
+
+def _unpack(files: Files, snapshot: str, folder: Path) -> None:
+    copies: defaultdict[_Place, list[tuple[str, int]]] = defaultdict(list)
+    folder.mkdir()
+    for path, entry, place in sorted(_listing(files, snapshot)):  # A folder sorts before what is in it.
+        target = os.path.join(folder, path)
+        if place:
+            copies[place].append((target, 0o755 if entry.kind == "program" else 0o644))
+        elif entry.kind == "folder":
+            os.mkdir(target)
+        else:
+            os.symlink(entry.value, target)
+    for place, content in _contents(files, copies):
+        # Copies, not hard links: a task that writes to a file must not change it in other snapshots.
+        for target, mode in copies[place]:
+            with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                file.write(content)
+
+
+class Checkouts:
+    """Snapshots as local folders, which all processes of a node share.
+
+    A process holds a lock on each folder that it was given, until it ends. Of the folders that nobody holds, the
+    `spare` most recently used stay. A process that uses one folder at a time may pass `hold`, and then holds only that
+    many of the latest.
+    """
+
+    def __init__(self, files: Files, cache: Path, *, spare: int = 8, hold: int | None = None) -> None:
+        self._files = files
+        self._cache = cache.absolute()
+        self._spare = spare
+        self._hold = hold
+        self._held: dict[str, tuple[Path, int]] = {}
+        self._guard = threading.Lock()
+
+    def __call__(self, code: Code) -> Path:
+        with self._guard:
+            held = self._held[code.snapshot] = self._held.pop(code.snapshot, None) or self._acquire(code.snapshot)
+            if self._hold and len(self._held) > self._hold:
+                os.close(self._held.pop(next(iter(self._held)))[1])
+            return held[0]
+
+    def _acquire(self, snapshot: str) -> tuple[Path, int]:
+        # Checkouts are not synced to disk, so one from before a loss of power cannot be trusted.
+        folder = self._cache / (f"{snapshot[:32]}-{_BOOT_ID.read_text()[:8]}" if _BOOT_ID.exists() else snapshot[:32])
+        if (lock := _share(folder)) is not None:
+            return folder, lock
+        self._cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _alone(self._cache):
+            while (lock := _share(folder)) is None:
+                self._prune()
+                _unpack(self._files, snapshot, self._cache / ".draft")
+                (self._cache / ".draft").rename(folder)
+        return folder, lock
+
+    def _prune(self) -> None:
+        unused = []
+        for folder in self._cache.iterdir():
+            if folder.name.startswith("."):  # Left by a process that died.
+                shutil.rmtree(folder, ignore_errors=True)
+            else:
+                with suppress(BlockingIOError), _alone(folder, fcntl.LOCK_NB):
+                    unused.append(folder)
+        for folder in sorted(unused, key=os.path.getmtime, reverse=True)[self._spare :]:
+            with suppress(OSError), _alone(folder, fcntl.LOCK_NB):
+                shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}")))
+
+
+def _share(folder: Path) -> int | None:
+    """A descriptor that keeps the folder from being pruned, or None if it is not there."""
+    try:
+        lock = os.open(folder, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    with suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(lock), folder.stat()):
+            os.utime(folder)
+            return lock
+    os.close(lock)
+    return None
+
+
+@contextmanager
+def _alone(folder: Path, flags: int = 0) -> Iterator[None]:
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(lock)

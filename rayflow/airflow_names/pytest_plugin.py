@@ -1,4 +1,4 @@
-"""Gives tests Airflow's import names. A project that has Airflow itself installed keeps it, unless it calls `install`."""
+"""Gives tests Airflow's import names. A project that has Airflow installed keeps it, unless it calls `install`."""
 
 from importlib.util import find_spec
 

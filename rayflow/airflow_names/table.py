@@ -2,6 +2,7 @@
 
 from rayflow import standard, timetables
 from rayflow.names import PUBLIC, listed
+from rayflow.sdk.context import MISSING_CONTEXT_KEYS
 
 _HELPERS = "rayflow.airflow_names.helpers"
 
@@ -79,8 +80,11 @@ _AIRFLOW_3 = {
     "sdk.definitions.template": "literal",
     "sdk.definitions.variable": "Variable",
     "sdk.definitions.xcom_arg": "PlainXComArg XComArg",
+    "sdk.execution_time.context": "get_current_context",
     "sdk.execution_time.secrets_masker": "mask_secret redact",
     "sdk.execution_time.task_runner": "RuntimeTaskInstance",
+    "sdk.io": "ObjectStoragePath",
+    "sdk.io.path": "ObjectStoragePath",
     "sdk.log": "mask_secret",
     "sdk.plugins_manager": "AirflowPlugin",
     "providers.standard.decorators.python": "python_task",
@@ -100,6 +104,7 @@ _AIRFLOW_2 = {
     "decorators.setup_teardown": "context_wrapper",
     "hooks.base": "BaseHook",
     "hooks.base_hook": "BaseHook",
+    "io.path": "ObjectStoragePath",
     "models": """BaseOperator BaseOperatorLink Connection DAG DagRun MappedOperator Param SkipMixin TaskInstance
         Variable XCOM_RETURN_KEY""",
     "models.baseoperator": _OPERATOR,
@@ -191,8 +196,7 @@ ADVICE = {
         _PARTITIONS,
     ),
     **_advice("DagBag airflow.models.dagbag", "use rayflow.loading.load_file, or `rayflow check`"),
-    **_advice("ObjectStoragePath airflow.io airflow.sdk.io", "use fsspec, or UPath from universal-pathlib"),
-    **_advice("LoopDecision", "task groups do not loop; loop inside one task, or call the group in a `for` loop"),
+    **_advice("NEVER_EXPIRE ResumableJobMixin", MISSING_CONTEXT_KEYS["task_state_store"]),
     **_advice("AssetAccessControl", "leave it out; every DAG may update and wait for any asset"),
     **_advice("BaseDeadlineReference deadline_reference", "use one of DeadlineReference's own references"),
     **_advice("VariableInterval", "use timedelta(seconds=int(Variable.get(...)))"),

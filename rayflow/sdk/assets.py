@@ -122,6 +122,8 @@ class AssetAlias(BaseAsset):
 
 
 class AssetBooleanCondition(BaseAsset):
+    objects: tuple[BaseAsset, ...]
+
     def __init__(self, *objects: BaseAsset) -> None:
         parts: list[BaseAsset] = []
         for part in objects:

@@ -81,14 +81,14 @@ def _task(task: TaskNode, priority: int, schedule: spec.ScheduleSpec) -> spec.Ta
         "retry": task.on_retry_callback,
         "skipped": task.on_skipped_callback,
     }
-    pools = {task.pool or DEFAULT_POOL: task.pool_slots, **task._pools}
+    pools = {task.pool or DEFAULT_POOL: task.pool_slots, **task._further_pools}
     has_effects = task.on_execute_callback or task.on_success_callback or task.inlets or task.outlets
     fields = task.template_fields
     start, end = _moment(task.start_date), _moment(task.end_date)
     return spec.TaskSpec(
         task_id=task.task_id,
         operator=task.operator_name,
-        line=task._line,
+        line=task._line_in_file,
         group=task.task_group.group_id if task.task_group else None,
         upstream=tuple(upstream),
         edge_labels={other: label for other, label in labels.items() if label is not None},
@@ -114,7 +114,7 @@ def _task(task: TaskNode, priority: int, schedule: spec.ScheduleSpec) -> spec.Ta
         sla=_span(task.sla),
         callbacks=_events(callbacks),
         queue=task.queue,
-        resources=spec.Resources(**task._requests),
+        resources=spec.Resources(**task._resource_requests),
         pools={pool: pools[pool] for pool in sorted(pools) if pool != DEFAULT_POOL},
         priority=priority,
         max_active_tis_per_dag=task.max_active_tis_per_dag,

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
     from rayflow.sdk.deadlines import DeadlineAlert
+    from rayflow.sdk.loops import Loop
 
 _RENAMED = {"concurrency": "max_active_tasks", "fail_stop": "fail_fast"}  # From Airflow 2.
 _LOOKS = ("default_view", "orientation", "owner_links")  # They change only how Airflow's own pages look.
@@ -125,6 +126,7 @@ class DAG:
 
         self.task_dict: dict[str, TaskNode] = {}
         self.task_group_dict: dict[str, TaskGroup] = {}
+        self.loops: list[Loop] = []
         self.edge_info: dict[str, dict[str, dict[str, str]]] = {}
         self._suffixes: dict[str, int] = {}  # The highest N among the ids "name__N", by name.
         self.task_group = TaskGroup(None, dag=self)
@@ -249,19 +251,21 @@ class DAG:
     def set_edge_info(self, upstream_task_id: str, downstream_task_id: str, info: dict[str, str]) -> None:
         self.edge_info.setdefault(upstream_task_id, {})[downstream_task_id] = info
 
-    def unused_id(self, name: str, group: TaskGroup) -> str:
+    def unused_id(self, name: str, group: TaskGroup, *, for_group: bool = False) -> str:
         """`name`, or `name__N` if the group has that name already."""
         if not self._has(group.child_id(name)):
             return name
         stem = _split_suffix(name)[0]
-        return f"{stem}__{self._suffixes.get(group.child_id(stem), 0) + 1}"
+        # Airflow numbers a nested group on from the top-level groups of the same name.
+        rivals = (group.child_id(stem), stem) if for_group else (group.child_id(stem),)
+        return f"{stem}__{max(self._suffixes.get(rival, 0) for rival in rivals) + 1}"
 
     def _has(self, node_id: str) -> bool:
         return node_id in self.task_dict or node_id in self.task_group_dict
 
     def _claim(self, node_id: str) -> None:
         if self._has(node_id):
-            line = getattr(self[node_id], "_line", None)
+            line = getattr(self[node_id], "_line_in_file", None)
             where = "" if line is None else f", from line {line}"
             raise DuplicateTaskIdFound(f"DAG {self.dag_id!r} already has a task or group {node_id!r}{where}.")
         if "__" in node_id:
@@ -275,7 +279,7 @@ class DAG:
         self._claim(task_id)
         self.task_dict[task_id] = group.children[task_id] = task
         state = vars(task)
-        state.update(task_id=task_id, _dag=self, task_group=group, _line=building.current_line(self.fileloc))
+        state.update(task_id=task_id, _dag=self, task_group=group, _line_in_file=building.current_line(self.fileloc))
         if self.start_date is not None and task.start_date is not self.start_date:
             state["start_date"] = max(task.start_date, self.start_date) if task.start_date else self.start_date
         if self.end_date is not None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, overload
 from rayflow.exceptions import AirflowSkipException
 from rayflow.sdk.assets import Asset
 from rayflow.sdk.building import building
-from rayflow.sdk.context import AIRFLOW_2_CONTEXT_KEYS, KNOWN_CONTEXT_KEYS
+from rayflow.sdk.context import AIRFLOW_2_CONTEXT_KEYS, KNOWN_CONTEXT_KEYS, MISSING_CONTEXT_KEYS
 from rayflow.sdk.expansion import ExpandArguments, ExpandInput, ExpandKwargs
 from rayflow.sdk.mapped import MappedOperator, check_arguments, refuse_repeats
 from rayflow.sdk.node import TaskNode
@@ -38,7 +38,7 @@ __all__ = [
     "teardown",
 ]
 
-_FROM_CONTEXT = KNOWN_CONTEXT_KEYS | AIRFLOW_2_CONTEXT_KEYS
+_FROM_CONTEXT = KNOWN_CONTEXT_KEYS | AIRFLOW_2_CONTEXT_KEYS | MISSING_CONTEXT_KEYS.keys()
 
 
 def get_unique_task_id(task_id: str, dag: Any = None, task_group: Any = None) -> str:
@@ -73,7 +73,9 @@ class DecoratedOperator(BaseOperator):
         if defaults := kwargs.get("default_args"):
             for name in parameters.keywords.intersection(defaults).difference(parameters.positional[: len(op_args)]):
                 op_kwargs.setdefault(name, defaults[name])
-        parameters.check_call(f"{_name_of(python_callable)}()", len(op_args), op_kwargs, _FROM_CONTEXT)
+        in_loop = getattr(kwargs.get("task_group"), "iteration", None) is not None
+        filled_later = _FROM_CONTEXT | {"loop"} if in_loop else _FROM_CONTEXT
+        parameters.check_call(f"{_name_of(python_callable)}()", len(op_args), op_kwargs, filled_later)
         for name in (parameters.keywords & KNOWN_CONTEXT_KEYS) - parameters.required:
             _refuse_default(python_callable, name)
         self.python_callable = python_callable
@@ -82,6 +84,8 @@ class DecoratedOperator(BaseOperator):
         upstream = dict(kwargs_to_upstream or {})
         if "op_kwargs" in upstream:
             upstream["op_kwargs"] = op_kwargs
+        elif kwargs_to_upstream is None and "python_callable" in getattr(super().__init__, "argument_names", ()):
+            upstream = {"python_callable": python_callable, "op_args": op_args, "op_kwargs": op_kwargs}
         super().__init__(task_id=task_id, **upstream, **kwargs)
 
     @property
@@ -280,7 +284,11 @@ class TaskDecoratorCollection:
         if name not in table:
             table.update(pkgutil.resolve_name("rayflow.standard:DECORATORS"))
         if name not in table:
-            raise AttributeError(f"There is no @task.{name}. Rayflow has {', '.join(sorted(table))}.")
+            from rayflow.sdk.providers import task_decorators
+
+            table = {**task_decorators(), **table}
+        if name not in table:
+            raise AttributeError(f"There is no @task.{name}. Install its provider, or use one of {sorted(table)}.")
         decorator = vars(self)[name] = pkgutil.resolve_name(table[name])
         return decorator
 

@@ -31,10 +31,10 @@ class DependencyMixin:
     def set_upstream(self, task_or_task_list: Linkable, edge_modifier: EdgeModifier | None = None) -> None:
         connect(task_or_task_list, self, edge_modifier)
 
-    def _follow(self, tasks: Sequence[TaskNode], label: EdgeModifier | None) -> None:
+    def _link_after(self, tasks: Sequence[TaskNode], label: EdgeModifier | None) -> None:
         """Put this after `tasks`."""
         for root in self.roots:
-            root._follow(tasks, label)
+            root._link_after(tasks, label)
 
     def __rshift__(self, other: Other) -> Other:
         self.set_downstream(other)
@@ -64,15 +64,15 @@ class EdgeModifier(DependencyMixin):
         self._before: list[TaskNode] = []
         self._after: list[DependencyMixin] = []
 
-    def _follow(self, tasks: Sequence[TaskNode], label: EdgeModifier | None) -> None:
+    def _link_after(self, tasks: Sequence[TaskNode], label: EdgeModifier | None) -> None:
         self._before += tasks
         for node in self._after:
-            node._follow(tasks, self)
+            node._link_after(tasks, self)
 
     def _precede(self, nodes: Sequence[DependencyMixin]) -> None:
         self._after += nodes
         for node in nodes:
-            node._follow(self._before, self)
+            node._link_after(self._before, self)
 
 
 def Label(label: str) -> EdgeModifier:
@@ -88,7 +88,7 @@ def connect(upstream: Linkable, downstream: Linkable, label: EdgeModifier | None
         else:
             tails += node.leaves
     for node in after:
-        node._follow(tails, label)
+        node._link_after(tails, label)
 
 
 def _nodes(side: Any) -> Sequence[DependencyMixin]:

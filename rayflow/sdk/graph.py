@@ -40,7 +40,7 @@ def topological_order(dag: DAG) -> list[TaskNode]:
 def _cycle_error(dag: DAG, cycle: list[str]) -> AirflowDagCycleException:
     shown = cycle if len(cycle) <= SHOWN_OF_CYCLE else [*cycle[: SHOWN_OF_CYCLE - 2], "...", *cycle[-2:]]
     message = f"DAG {dag.dag_id!r} has a cycle: {' >> '.join(shown)}."
-    return AirflowDagCycleException(message, dag.fileloc, dag.task_dict[cycle[0]]._line or dag.line)
+    return AirflowDagCycleException(message, dag.fileloc, dag.task_dict[cycle[0]]._line_in_file or dag.line)
 
 
 def priorities(order: Sequence[TaskNode]) -> dict[str, int]:

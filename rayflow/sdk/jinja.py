@@ -88,5 +88,5 @@ def _common_environment(native: bool, folders: tuple[str, ...], undefined: Any) 
 
 
 def _remembering(environment: jinja2.Environment) -> jinja2.Environment:
-    environment.from_string = lru_cache(maxsize=2048)(environment.from_string)  # type: ignore[method-assign]
+    environment.from_string = lru_cache(maxsize=2048)(environment.from_string)  # type: ignore[method-assign, assignment]
     return environment

@@ -25,7 +25,7 @@ _SETTINGS = frozenset(TaskSettings.__annotations__) - _INHERITED
 
 
 def check_arguments(operator_class: type[BaseOperator], call: str, names: Collection[str], *, mapped: bool) -> None:
-    known = operator_class._declared | ({"params"} if mapped else TASK_ARGUMENTS | _PLACEMENT)
+    known = operator_class._declared_arguments | ({"params"} if mapped else TASK_ARGUMENTS | _PLACEMENT)
     unknown = set(names) - known
     if common := unknown & (TASK_ARGUMENTS | _PLACEMENT):
         raise TypeError(f"{min(common)!r} is the same for all instances of a task: give it to partial(), not {call}.")
@@ -67,14 +67,14 @@ class MappedOperator(TaskNode):
         self.partial_kwargs = fixed = dict(kwargs)
         self._defaults = place_task(fixed)
         del fixed["default_args"]
-        self._params = ParamsDict(fixed.pop("params", None))
-        common = TASK_ARGUMENTS - (RESOURCE_ARGUMENTS & operator_class._declared)
+        self._task_params = ParamsDict(fixed.pop("params", None))
+        common = TASK_ARGUMENTS - (RESOURCE_ARGUMENTS & operator_class._declared_arguments)
         arguments = {**subclass_settings(operator_class), **self._defaults, **fixed}
         vars(self).update(read_settings({name: value for name, value in arguments.items() if name in common}))
-        self._join(fixed.pop("task_id"), fixed.pop("dag", None), fixed.pop("task_group", None))
+        self._enter_dag(fixed.pop("task_id"), fixed.pop("dag", None), fixed.pop("task_group", None))
         self._as_made = {name: private_copy(value, {}) for name, value in vars(self).items() if name in _SETTINGS}
-        self._follow(expand_input.producers, None)
-        self._follow_references([fixed.get(name) for name in self.template_fields])
+        self._link_after(expand_input.producers, None)
+        self._link_after_outputs_in([fixed.get(name) for name in self.template_fields])
 
     @property
     def operator_class(self) -> type[BaseOperator]:
@@ -90,18 +90,19 @@ class MappedOperator(TaskNode):
         return self._operator_class._is_empty
 
     def for_attempt(self, context: Context) -> BaseOperator:
+        self._prepare_loops(context)
         item = self.expand_input.item(context, context["ti"].map_path[-1])
         memo = {id(self._dag): self._dag}
         kwargs = self._merge(private_copy(self.partial_kwargs, memo), item.kwargs)
-        params = private_copy(self._params, memo) if self._params else ParamsDict()
+        params = private_copy(self._task_params, memo) if self._task_params else ParamsDict()
         mapped_params = kwargs.pop("params", None) or {}
         params.update(mapped_params)
-        declared = self._operator_class._declared
+        declared = self._operator_class._declared_arguments
         defaults = {name: value for name, value in self._defaults.items() if self._takes_default(name, declared)}
 
         operator = object.__new__(self._operator_class)
         state = vars(operator)
-        state.update(_mapped_from=self, _is_copy=True, _from_xcoms=item.from_xcoms)
+        state.update(_mapped_from=self, _serves_attempt=True, _from_xcoms=item.from_xcoms)
         operator.__init__(  # type: ignore[misc]
             **kwargs,
             task_id=self.task_id,

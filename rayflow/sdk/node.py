@@ -33,14 +33,19 @@ class TaskNode(TaskSettings, DependencyMixin, OpensScope):
     on_failure_fail_dagrun = False
     expanded_keys: frozenset[str] = frozenset()  # Its XCom keys that something expands over.
     _dag: DAG | None = None
-    _line: int | None = None
-    _params: ParamsDict | None = None
+    _line_in_file: int | None = None
+    _task_params: Any = None
+    _params_assigned = False
 
     def for_attempt(self, context: Context) -> BaseOperator:
         """A private operator, not yet rendered, for the instance `context["ti"]`."""
         raise NotImplementedError
 
-    def _join(self, task_id: str, dag: DAG | None, group: TaskGroup | None) -> None:
+    def _prepare_loops(self, context: Context) -> None:
+        for loop in self._dag.loops if self._dag else ():
+            loop.prepare(self, context)
+
+    def _enter_dag(self, task_id: str, dag: DAG | None, group: TaskGroup | None) -> None:
         validate_key(task_id)
         vars(self).update(task_id=task_id, upstream_task_ids=set(), downstream_task_ids=set())
         if dag is not None:
@@ -84,22 +89,25 @@ class TaskNode(TaskSettings, DependencyMixin, OpensScope):
     @property
     def own_params(self) -> Mapping[str, Any]:
         """The params that it does not simply take from the DAG."""
-        inherited = dict(self._dag.params.items()) if self._dag and self._params else {}
-        return {name: param for name, param in (self._params or {}).items() if inherited.get(name) is not param}
+        if not self._task_params:
+            return {}
+        inherited = dict(self._dag.params.items()) if self._dag else {}
+        own = ParamsDict(self._task_params)
+        return {name: param for name, param in own.items() if inherited.get(name) is not param}
 
     @property
-    def params(self) -> ParamsDict:
-        """The DAG's params with its own on top. Merged on demand, since few tasks look."""
-        params = self._params or ParamsDict()
-        for name, param in self._dag.params.items() if self._dag else ():
-            if name not in params:
-                params[name] = param
-        self._params = params
+    def params(self) -> Any:
+        """The DAG's params with its own on top, merged on demand. What was assigned stays as it is."""
+        if self._task_params is None:
+            self._task_params = ParamsDict()
+        params = self._task_params
+        if self._dag is not None and not self._params_assigned:
+            params.update({name: param for name, param in self._dag.params.items() if name not in params})
         return params
 
     @params.setter
     def params(self, value: Mapping[str, Any] | None) -> None:
-        self._params = ParamsDict(value)
+        vars(self).update(_task_params=value, _params_assigned=True)
 
     @property
     def dag(self) -> DAG:
@@ -160,7 +168,7 @@ class TaskNode(TaskSettings, DependencyMixin, OpensScope):
     def leaves(self) -> Sequence[TaskNode]:
         return [self]
 
-    def _follow(self, tasks: Sequence[TaskNode], label: EdgeModifier | None) -> None:
+    def _link_after(self, tasks: Sequence[TaskNode], label: EdgeModifier | None) -> None:
         for task in tasks:
             dag = self._dag if self._dag is not None and self._dag is task._dag else _common_dag(task, self)
             task.downstream_task_ids.add(self.task_id)
@@ -168,10 +176,10 @@ class TaskNode(TaskSettings, DependencyMixin, OpensScope):
             if label is not None and label.label is not None:
                 dag.set_edge_info(task.task_id, self.task_id, {"label": label.label})
 
-    def _follow_references(self, value: Any) -> None:
+    def _link_after_outputs_in(self, value: Any) -> None:
         """Put this after every task whose output is somewhere in `value`."""
         if tasks := referenced_tasks(value):
-            self._follow(tasks, None)
+            self._link_after(tasks, None)
 
     @property
     def upstream_list(self) -> list[TaskNode]:
@@ -188,13 +196,10 @@ class TaskNode(TaskSettings, DependencyMixin, OpensScope):
         return [self.dag.task_dict[task_id] for task_id in sorted(self.get_direct_relative_ids(upstream))]
 
     def get_flat_relatives(self, upstream: bool = False, depth: int | None = None) -> list[TaskNode]:
-        return [task for level in islice(self._levels(upstream), depth) for task in level]
+        return [task for level in islice(levels([self], upstream), depth) for task in level]
 
     def get_flat_relative_ids(self, *, upstream: bool = False, depth: int | None = None) -> set[str]:
         return {task.task_id for task in self.get_flat_relatives(upstream, depth)}
-
-    def _levels(self, upstream: bool) -> Iterator[list[TaskNode]]:
-        return levels([self], upstream)
 
 
 def levels(start: Sequence[TaskNode], upstream: bool) -> Iterator[list[TaskNode]]:

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from rayflow.sdk.task_group import TaskGroup
 
 # Its place in the DAG. Copying the edges would make each attempt cost as much as the task has neighbours.
-STRUCTURE = frozenset({"_dag", "task_group", "upstream_task_ids", "downstream_task_ids", "_requests", "_pools"})
+STRUCTURE = frozenset(
+    {"_dag", "task_group", "upstream_task_ids", "downstream_task_ids", "_resource_requests", "_further_pools"}
+)
 
 
 class BaseOperator(TaskNode, Templater, LoggingMixin):
@@ -43,9 +45,9 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
     start_trigger_args: Any = None
     _is_empty = False
     _log_config_logger_name = "airflow.task.operators"
-    _declared: ClassVar[frozenset[str]] = frozenset()  # The arguments that subclasses name.
-    _building = True  # Until the outermost `__init__` returns.
-    _is_copy = False  # It serves one attempt, and must not change the DAG.
+    _declared_arguments: ClassVar[frozenset[str]] = frozenset()  # The arguments that subclasses name.
+    _initialising = True  # Until the outermost `__init__` returns.
+    _serves_attempt = False  # It serves one attempt, and must not change the DAG.
     _mapped_from: MappedOperator | None = None
     _from_xcoms: tuple[Any, ...] = ()  # Values that are data, not templates.
 
@@ -54,7 +56,7 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
         if "__init__" in vars(cls) or not hasattr(cls.__init__, "argument_names"):
             cls.__init__ = with_defaults(cls.__init__)  # type: ignore[method-assign]
         inits = [vars(base).get("__init__") for base in cls.__mro__ if base is not BaseOperator]
-        cls._declared = frozenset(name for init in inits for name in getattr(init, "argument_names", ()))
+        cls._declared_arguments = frozenset(name for init in inits for name in getattr(init, "argument_names", ()))
         if isinstance(fields := cls.template_fields, str):  # ("name") for ("name",) is a common slip.
             cls.template_fields = (fields,)
 
@@ -71,13 +73,13 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
     ) -> None:
         if not TASK_ARGUMENTS.issuperset(kwargs):
             owner = f"{self.operator_name} {task_id!r}"
-            raise unknown_arguments(owner, kwargs.keys() - TASK_ARGUMENTS, TASK_ARGUMENTS | self._declared)
+            raise unknown_arguments(owner, kwargs.keys() - TASK_ARGUMENTS, TASK_ARGUMENTS | self._declared_arguments)
         state = vars(self)
         state.update(read_settings({**self._default_settings(default_args), **kwargs} if default_args else kwargs))
         if params:
-            state["_params"] = ParamsDict(params)
+            state["_task_params"] = ParamsDict(params)
         if (mapped := self._mapped_from) is None:
-            self._join(task_id, dag, task_group)
+            self._enter_dag(task_id, dag, task_group)
         else:
             state.update(mapped._identity())
         super().__init__()
@@ -88,25 +90,25 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
         return {
             name: value
             for name, value in defaults.items()
-            if name in TASK_ARGUMENTS and not (name in RESOURCE_ARGUMENTS and name in cls._declared)
+            if name in TASK_ARGUMENTS and not (name in RESOURCE_ARGUMENTS and name in cls._declared_arguments)
         }
 
     def _finish_init(self) -> None:
         state = vars(self)
         if "upstream_task_ids" not in state:
             raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__(**kwargs).")
-        state["_building"] = False
-        if self.template_fields and not self._is_copy:
-            self._follow_references([getattr(self, name, None) for name in self.template_fields])
+        state["_initialising"] = False
+        if self.template_fields and not self._serves_attempt:
+            self._link_after_outputs_in([getattr(self, name, None) for name in self.template_fields])
 
     if not TYPE_CHECKING:  # Type checkers would accept any attribute.
 
         def __setattr__(self, name, value):
-            if name in ASSIGNABLE and value is not None and name not in self._declared:
+            if name in ASSIGNABLE and value is not None and name not in self._declared_arguments:
                 value = ASSIGNABLE[name](name, value)
             object.__setattr__(self, name, value)
-            if not (self._building or self._is_copy) and name in self.template_fields:
-                self._follow_references(value)
+            if not (self._initialising or self._serves_attempt) and name in self.template_fields:
+                self._link_after_outputs_in(value)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> OperatorPartial:
@@ -129,13 +131,14 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
         return clone
 
     def for_attempt(self, context: Context) -> Self:
+        self._prepare_loops(context)
         clone = self.__copy__()
         state = vars(clone)
         memo = {id(self): clone, id(self._dag): self._dag}
         for name, value in vars(self).items():
             if type(value) not in UNCHANGING and name not in STRUCTURE:
                 state[name] = private_copy(value, memo)
-        state["_is_copy"] = True
+        state["_serves_attempt"] = True
         if type(self).prepare_template is not Templater.prepare_template:
             clone.resolve_template_files()
         return clone
@@ -218,7 +221,7 @@ class BaseOperatorLink:
 
 def subclass_settings(operator_class: type[BaseOperator]) -> dict[str, Any]:
     """The defaults that subclasses give to common arguments, as in `def __init__(self, *, retries=3, **kwargs)`."""
-    names = (operator_class._declared & TASK_ARGUMENTS) - RESOURCE_ARGUMENTS
+    names = (operator_class._declared_arguments & TASK_ARGUMENTS) - RESOURCE_ARGUMENTS
     inits = [vars(base)["__init__"] for base in reversed(operator_class.__mro__) if names and "__init__" in vars(base)]
     return {
         parameter.name: parameter.default

@@ -73,8 +73,8 @@ class TaskSettings:
     _task_display_name: str | None = None
     _logger_name: str | None = None
     # Rayflow's own are private, because providers' operators have attributes such as `memory` for other ends.
-    _pools: Mapping[str, int] = {}
-    _requests: Mapping[str, Any] = {}
+    _further_pools: Mapping[str, int] = {}
+    _resource_requests: Mapping[str, Any] = {}
 
 
 def _of(*kinds: type) -> Converter:
@@ -188,7 +188,7 @@ _ATTRIBUTES = {
     "task_display_name": "_task_display_name",
     "logger_name": "_logger_name",
     "task_concurrency": "max_active_tis_per_dag",
-    "pools": "_pools",
+    "pools": "_further_pools",
 }
 # Checked again when a DAG file assigns to them later.
 ASSIGNABLE = {name: convert for name, convert in CONVERTERS.items() if name not in _ATTRIBUTES and name != "email"}
@@ -212,7 +212,7 @@ def read_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
         elif value is not None:
             state[_ATTRIBUTES.get(name, name)] = CONVERTERS[name](name, value)
     if resources:
-        state["_requests"] = read_requests(resources)
+        state["_resource_requests"] = read_requests(resources)
     if state.get("wait_for_downstream"):
         state["depends_on_past"] = True
     if state.get("email") and (

@@ -37,7 +37,9 @@ class SetupScope:
 
 def _nearest(task: TaskNode, *, upstream: bool) -> list[TaskNode]:
     """The closest setups before a teardown, or teardowns after a setup."""
-    for level in task._levels(upstream):
+    from rayflow.sdk.node import levels
+
+    for level in levels([task], upstream):
         if found := [other for other in level if (other.is_setup if upstream else other.is_teardown)]:
             return found
     return []

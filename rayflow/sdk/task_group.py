@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from rayflow.exceptions import NodeNotFound, UnsupportedArgument
+from rayflow.exceptions import NodeNotFound
 from rayflow.sdk.building import building
 from rayflow.sdk.edges import DependencyMixin, EdgeModifier
 from rayflow.sdk.expansion import ExpandArguments, ExpandInput, ExpandKwargs, MappedArgument
@@ -18,6 +18,7 @@ from rayflow.sdk.types import NOTSET, validate_key
 
 if TYPE_CHECKING:
     from rayflow.sdk.dag import DAG
+    from rayflow.sdk.loops import Iteration
 
 
 class TaskGroup(DependencyMixin):
@@ -56,11 +57,12 @@ class TaskGroup(DependencyMixin):
         self.ui_fgcolor = ui_fgcolor
         self.children: dict[str, TaskNode | TaskGroup] = {}
         self.mapped_groups: tuple[MappedTaskGroup, ...] = ()  # Those around its tasks, outermost first.
+        self.iteration: Iteration | None = parent_group.iteration if parent_group else None
         self.prefix = ""
         self._name = group_id
         self._before: list[TaskNode] = []
         if parent_group is not None and group_id is not None:
-            self._name = dag.unused_id(group_id, parent_group) if add_suffix_on_collision else group_id
+            self._name = dag.unused_id(group_id, parent_group, for_group=True) if add_suffix_on_collision else group_id
             self.group_id = parent_group.child_id(self._name)
             self.prefix = f"{self.group_id}." if prefix_group_id else ""
             self.default_args = {**parent_group.default_args, **self.default_args}
@@ -168,9 +170,9 @@ class TaskGroup(DependencyMixin):
         """An empty group passes its edges on."""
         return self.get_leaves() or self._before
 
-    def _follow(self, tasks: Sequence[TaskNode], label: EdgeModifier | None) -> None:
+    def _link_after(self, tasks: Sequence[TaskNode], label: EdgeModifier | None) -> None:
         self._before += tasks
-        super()._follow(tasks, label)
+        super()._link_after(tasks, label)
 
 
 class MappedTaskGroup(TaskGroup):
@@ -181,7 +183,7 @@ class MappedTaskGroup(TaskGroup):
 
     def __exit__(self, *error: object) -> None:
         super().__exit__(*error)
-        self._follow(self.expand_input.producers, None)
+        self._link_after(self.expand_input.producers, None)
 
 
 class TaskGroupFactory:
@@ -219,8 +221,11 @@ class TaskGroupFactory:
         }
         return self._expand(ExpandKwargs(kwargs), defaults)
 
-    def loop(self, **kwargs: Any) -> NoReturn:
-        raise UnsupportedArgument("task_group.loop()", "loop inside one task, or call the group in a `for` loop")
+    def loop(self, *, max_iterations: int, until: Callable[..., Any] | None = None) -> TaskGroup:
+        """Run the group again and again, until `until` returns True or, without it, `max_iterations` times."""
+        from rayflow.sdk.loops import Loop
+
+        return Loop(functools.partial(self.function, **self.fixed), max_iterations, until, self.options)
 
     def _check(self, kwargs: Mapping[str, Any]) -> None:
         parameters_of(self.function).check_names(f"{self.function.__name__}()", kwargs)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from rayflow.sdk.signatures import parameters_of
 from rayflow.sdk.types import Resolvable
 
 if TYPE_CHECKING:
@@ -30,6 +30,12 @@ class LiteralValue(Resolvable):
 def literal(value: Any) -> LiteralValue:
     """Keep a value from being rendered, or from being read as the name of a template file."""
     return LiteralValue(value)
+
+
+def _resolves_itself(kind: type) -> bool:
+    """Whether it has a `resolve(context)`. The `resolve` of paths is another thing."""
+    method = getattr(kind, "resolve", None)
+    return callable(method) and "context" in parameters_of(method).positional
 
 
 class Templater:
@@ -80,7 +86,9 @@ class Templater:
             if isinstance(content, tuple):
                 return kind(*items) if hasattr(content, "_fields") else tuple(items)
             return items if isinstance(content, list) else set(items)
-        if not isinstance(content, os.PathLike) and callable(getattr(kind, "resolve", None)):
+        if hasattr(kind, "with_rendered_text"):
+            return content.with_rendered_text(lambda text: self._render_text(text, context, jinja_env, files=False))
+        if _resolves_itself(kind):
             return content.resolve(context)
         self._render_nested_template_fields(content, context, jinja_env, seen)
         return content
@@ -135,12 +143,12 @@ class Templater:
         assert environment.loader is not None
         return environment.loader.get_source(environment, content)[0]
 
-    def _render_text(self, text: str, context: Context, environment: Environment | None) -> Any:
+    def _render_text(self, text: str, context: Context, environment: Environment | None, files: bool = True) -> Any:
         if environment is None and type(self).get_template_env is not Templater.get_template_env:
             environment = self.get_template_env()
         dag = self.get_dag()
         native = self._renders_native(dag)
-        is_file = self._names_file(text)
+        is_file = files and self._names_file(text)
         customised = environment is not None or (dag is not None and dag.jinja_environment_kwargs)
         if not (is_file or native or customised or _NEEDS_JINJA.search(text)):
             return text[:-1] if text.endswith("\n") else text  # All that Jinja would do to it.

@@ -88,7 +88,7 @@ def from_timestamp(timestamp: float, tz: str | Timezone = utc) -> DateTime:
 
 
 def days_ago(n: int, hour: int = 0, minute: int = 0, second: int = 0, microsecond: int = 0) -> DateTime:
-    return pendulum.today(default_timezone()).subtract(days=n).at(hour, minute, second, microsecond)
+    return pendulum.now(default_timezone()).subtract(days=n).at(hour, minute, second, microsecond)
 
 
 def date_argument(name: str, value: object, zone: Any = None) -> DateTime | None:

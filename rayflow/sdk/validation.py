@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rayflow.conf import schema_fault
-from rayflow.exceptions import AirflowException, DefinitionError, ParamValidationError
+from rayflow.exceptions import AirflowException, DefinitionError, ParamValidationError, UnsupportedArgument
+from rayflow.sdk.context import MISSING_CONTEXT_KEYS
 from rayflow.sdk.deadlines import DeadlineAlert
 from rayflow.sdk.graph import topological_order
 from rayflow.sdk.mapped import MappedOperator
 from rayflow.sdk.settings import whole_number
+from rayflow.sdk.signatures import parameters_of
 from rayflow.states import TriggerRule
 
 if TYPE_CHECKING:
@@ -38,7 +40,9 @@ def validate(dag: DAG) -> list[TaskNode]:
 def fault(dag: DAG, task: TaskNode | None, error: Exception) -> DefinitionError:
     if task is None:
         return DefinitionError(f"DAG {dag.dag_id!r}: {error}", dag.fileloc, dag.line)
-    return DefinitionError(f"Task {task.task_id!r} of DAG {dag.dag_id!r}: {error}", dag.fileloc, task._line or dag.line)
+    return DefinitionError(
+        f"Task {task.task_id!r} of DAG {dag.dag_id!r}: {error}", dag.fileloc, task._line_in_file or dag.line
+    )
 
 
 @contextmanager
@@ -86,10 +90,14 @@ def _check_task(dag: DAG, task: TaskNode) -> None:
             if parent.is_setup:
                 raise ValueError(f"it follows the setup {parent.task_id!r}, so its trigger rule must be all_success.")
     if rule == TriggerRule.ALWAYS:
-        mapped = [*task.mapped_groups, task] if isinstance(task, MappedOperator) else task.mapped_groups
-        if any(node.expand_input.producers for node in mapped):
+        inputs = [group.expand_input for group in task.mapped_groups]
+        inputs += [task.expand_input] if isinstance(task, MappedOperator) else []
+        if any(expand_input.producers for expand_input in inputs):
             raise ValueError("it is mapped over a task's output, so it must wait and its rule cannot be always.")
-    if task._params:
+    function = getattr(task, "python_callable", None)
+    for name in parameters_of(function).keywords.intersection(MISSING_CONTEXT_KEYS) if callable(function) else ():
+        raise ValueError(UnsupportedArgument(name, MISSING_CONTEXT_KEYS[name]))
+    if task._task_params:
         _check_schemas(task.own_params)
 
 

@@ -114,10 +114,6 @@ class _PythonDecoratedOperator(DecoratedOperator, PythonOperator):
     template_fields: Sequence[str] = PythonOperator.template_fields
     custom_operator_name = "@task"
 
-    def __init__(self, *, python_callable: Callable[..., Any], op_args: Any, op_kwargs: Any, **kwargs: Any) -> None:
-        call = {"python_callable": python_callable, "op_args": op_args, "op_kwargs": op_kwargs}
-        super().__init__(kwargs_to_upstream=call, **call, **kwargs)
-
 
 class _BranchPythonDecoratedOperator(_PythonDecoratedOperator, BranchPythonOperator):
     custom_operator_name = "@task.branch"

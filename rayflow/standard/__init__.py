@@ -15,8 +15,6 @@ def _names(module: str, *names: str) -> dict[str, str]:
 DECORATORS: dict[str, str] = {
     "bash": "rayflow.standard.bash:bash_task",
     "sensor": "rayflow.standard.sensors:sensor_task",
-    "branch": "rayflow.standard.python:branch_task",
-    "short_circuit": "rayflow.standard.python:short_circuit_task",
     "virtualenv": "rayflow.standard.virtualenv:virtualenv_task",
     "external_python": "rayflow.standard.virtualenv:external_python_task",
     "branch_virtualenv": "rayflow.standard.virtualenv:branch_virtualenv_task",
@@ -26,7 +24,7 @@ DECORATORS: dict[str, str] = {
 _PYTHON = (
     _names("python", "BranchPythonOperator", "PythonOperator", "ShortCircuitOperator")
     | _names("virtualenv", "BranchExternalPythonOperator", "BranchPythonVirtualenvOperator")
-    | _names("virtualenv", "ExternalPythonOperator", "PythonVirtualenvOperator", "is_venv_installed")
+    | _names("virtualenv", "ExternalPythonOperator", "PythonVirtualenvOperator")
     | {"get_current_context": "rayflow.sdk.context:get_current_context"}
 )
 _DUMMY = {"DummyOperator": "rayflow.standard.empty:EmptyOperator"}
@@ -64,6 +62,7 @@ _MOVED: dict[str, dict[str, str]] = {
     "decorators.external_python": _names("virtualenv", "external_python_task"),
     "decorators.branch_virtualenv": _names("virtualenv", "branch_virtualenv_task"),
     "decorators.branch_external_python": _names("virtualenv", "branch_external_python_task"),
+    "decorators.python": _names("python", "python_task", "_PythonDecoratedOperator"),
     "decorators.branch_python": _names("python", "branch_task"),
     "decorators.short_circuit": _names("python", "short_circuit_task"),
 }

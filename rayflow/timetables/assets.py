@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Collection
-from functools import reduce
 from typing import Any
 
 from pendulum import DateTime
 
 from rayflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 from rayflow.timetables.simple import NullTimetable
+
+
+def _all_of(assets: list[Any]) -> Any:
+    """Joined by halves, so that a long list does not make a deep condition."""
+    half = len(assets) // 2
+    return _all_of(assets[:half]) & _all_of(assets[half:]) if half else assets[0]
 
 
 class AssetTimetable(Timetable):
@@ -24,7 +28,7 @@ class AssetTimetable(Timetable):
         if isinstance(assets, Collection):
             if not assets:
                 raise ValueError(f"{type(self).__name__} needs at least one asset")
-            assets = reduce(operator.and_, assets)
+            assets = _all_of(list(assets))
         self.timetable = timetable
         self.asset_condition = assets
         self.periodic = timetable.periodic

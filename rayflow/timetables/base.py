@@ -26,6 +26,12 @@ def in_utc(moment: datetime) -> DateTime:
     return DateTime(t.year, t.month, t.day, t.hour, t.minute, t.second, t.microsecond, pendulum.UTC)
 
 
+def plain_time(moment: datetime) -> datetime:
+    """Messages and the database take the standard type, not pendulum's subclass."""
+    t = in_utc(moment)
+    return datetime(t.year, t.month, t.day, t.hour, t.minute, t.second, t.microsecond, UTC)
+
+
 class DataInterval(NamedTuple):
     start: DateTime
     end: DateTime

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from rayflow.protocol.work import RunPlan
-from rayflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable, in_utc, planning_time
+from rayflow.timetables.base import (
+    DagRunInfo,
+    DataInterval,
+    TimeRestriction,
+    Timetable,
+    in_utc,
+    plain_time,
+    planning_time,
+)
 from rayflow.timetables.cron import NeverFires
 from rayflow.timetables.stored import describe, rebuild
 
@@ -27,7 +35,7 @@ def manual_interval(schedule: ScheduleSpec, logical_date: datetime) -> tuple[dat
         interval = rebuild(schedule.kind, schedule.args).infer_manual_data_interval(run_after=in_utc(logical_date))
     except NeverFires:
         return logical_date, logical_date
-    return _plain(interval.start), _plain(interval.end)
+    return plain_time(interval.start), plain_time(interval.end)
 
 
 def runs_between(schedule: ScheduleSpec, start: datetime, end: datetime) -> Iterator[RunPlan]:
@@ -86,7 +94,9 @@ def _following(
     if not isinstance(info, DagRunInfo):
         raise TypeError(f"{type(timetable).__name__}.next_dagrun_info must return a DagRunInfo or None, not {info!r}")
     start, end = info.data_interval or (info.run_after, info.run_after)
-    run = RunPlan(run_after=_plain(info.run_after), data_interval_start=_plain(start), data_interval_end=_plain(end))
+    run = RunPlan(
+        run_after=plain_time(info.run_after), data_interval_start=plain_time(start), data_interval_end=plain_time(end)
+    )
     if last and run.run_after <= last.run_after and run.logical_date <= last.logical_date:
         # Whoever creates runs would otherwise go round for ever.
         raise ValueError(
@@ -94,9 +104,3 @@ def _following(
             f"but gave {run.logical_date.isoformat()} after {last.logical_date.isoformat()}"
         )
     return run
-
-
-def _plain(moment: datetime) -> datetime:
-    """Messages and the database take the standard type, not pendulum's subclass."""
-    t = in_utc(moment)
-    return datetime(t.year, t.month, t.day, t.hour, t.minute, t.second, t.microsecond, UTC)

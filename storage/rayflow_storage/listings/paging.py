@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import ge, le
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
@@ -51,3 +52,7 @@ def equal(*pairs: tuple[ColumnElement[Any], object]) -> list[ColumnElement[bool]
 def matches(column: ColumnElement[str], pattern: str | None) -> list[ColumnElement[bool]]:
     """Airflow's search: anywhere in the text and in any case, with `%` and `_` as wildcards."""
     return [column.ilike(f"%{pattern}%".replace("\\", "\\\\"), escape="\\")] if pattern else []
+
+
+def between(column: ColumnElement[Any], least: object, most: object) -> list[ColumnElement[bool]]:
+    return [compare(column, bound) for compare, bound in ((ge, least), (le, most)) if bound is not None]

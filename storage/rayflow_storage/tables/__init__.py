@@ -3,7 +3,7 @@
 There are no foreign keys: a shard writes a run's rows in one transaction, and would pay for a check on each of them.
 """
 
-from rayflow_storage.tables import assets, dags, engine, runs
+from rayflow_storage.tables import assets, dags, engine, runs, users
 from rayflow_storage.tables.base import metadata
 
-__all__ = ["assets", "dags", "engine", "metadata", "runs"]
+__all__ = ["assets", "dags", "engine", "metadata", "runs", "users"]

@@ -48,7 +48,9 @@ def main() -> None:
 @main.command()
 @_file
 @_dag
-@click.option("--logical-date", metavar="TIME", callback=_time, help="ISO 8601, in UTC if it has no zone. [default: now]")
+@click.option(
+    "--logical-date", metavar="TIME", callback=_time, help="ISO 8601, in UTC if it has no zone. [default: now]"
+)
 @click.option("--conf", metavar="JSON", default="{}", callback=_conf, help="The run's conf, which overrides params.")
 @_json
 def run(file: Path, dag_id: str | None, logical_date: datetime, conf: dict[str, Any], as_json: bool) -> None:

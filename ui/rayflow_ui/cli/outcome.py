@@ -90,7 +90,9 @@ def _results(backend: Backend, connection: Connection, run: RunRow, task_id: str
     if not rows:
         return ""
     found = xcoms.pull(connection, run.key, task_id, RETURN_KEY, [row.map_index for row in rows])
-    texts = [value.preview or json.dumps(backend.plain(value), ensure_ascii=False) for _, value in sorted(found.items())]
+    texts = [
+        value.preview or json.dumps(backend.plain(value), ensure_ascii=False) for _, value in sorted(found.items())
+    ]
     text = ", ".join(texts + ["..."] * (total > len(rows)))
     text = text if rows[0].map_index < 0 else f"[{text}]"
     return text if len(text) <= _MAX_RESULT_LENGTH else text[:_MAX_RESULT_LENGTH] + "..."

@@ -12,12 +12,9 @@ import click
 from rayflow.errors import RayflowError
 from rayflow_actors.children import Child, configure_logging
 from rayflow_ui.cli.interrupts import Interrupts
-from rayflow_ui.listening import listen
+from rayflow_ui.listening import PARSER_DOWN, PARSER_UP, listen
 
 log = logging.getLogger(__name__)
-
-# How the web server learns what its health check cannot find out for itself.
-PARSER_UP, PARSER_DOWN = signal.SIGUSR1, signal.SIGUSR2
 
 
 def supervise(folder: Path, host: str, port: int) -> None:

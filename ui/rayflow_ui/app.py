@@ -1,0 +1,48 @@
+"""The API and the pages as one ASGI application."""
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rayflow_ui import web
+from rayflow_ui.api import create_api
+from rayflow_ui.site import Site
+
+MAX_BODY = 2**20
+
+_POLICY = (
+    "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+
+
+def create_app(site: Site) -> Starlette:
+    api = create_api(site)
+    # Not mounts, which would take their prefix off the paths in the OpenAPI document.
+    api_routes = [Route(path, api) for path in ("/api/{rest:path}", "/auth/{rest:path}", "/openapi.json")]
+    app = Starlette(
+        routes=[*api_routes, *web.ROUTES],
+        middleware=[Middleware(_with_safe_headers)],
+        exception_handlers=web.ERROR_PAGES,
+        max_body_size=MAX_BODY,
+    )
+    app.state.site = site
+    return app
+
+
+def _with_safe_headers(app: ASGIApp) -> ASGIApp:
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        async def add_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+            await send(message)
+
+        await app(scope, receive, add_headers)
+
+    return serve

@@ -89,7 +89,7 @@ def import_string(dotted_path: str) -> Any:
     from pkgutil import resolve_name
 
     try:
-        return resolve_name(dotted_path)
+        return resolve_name(":".join(dotted_path.rsplit(".", 1)))
     except (AttributeError, ValueError) as error:
         raise ImportError(f"Cannot import {dotted_path!r}: {error}") from error
 

@@ -84,7 +84,7 @@ class DecoratedOperator(BaseOperator):
         upstream = dict(kwargs_to_upstream or {})
         if "op_kwargs" in upstream:
             upstream["op_kwargs"] = op_kwargs
-        elif kwargs_to_upstream is None and "python_callable" in getattr(super().__init__, "argument_names", ()):
+        elif kwargs_to_upstream is None and _wraps_a_caller(type(self)):
             upstream = {"python_callable": python_callable, "op_args": op_args, "op_kwargs": op_kwargs}
         super().__init__(task_id=task_id, **upstream, **kwargs)
 
@@ -119,6 +119,13 @@ class DecoratedOperator(BaseOperator):
             if not set(ast.unparse(decorator).split("(")[0].split(".")).intersection(ours)
         ]
         return ast.unparse(function) + "\n"
+
+
+@functools.lru_cache(maxsize=64)
+def _wraps_a_caller(kind: type) -> bool:
+    """Whether the operator behind a decorator takes the function too, as `PythonOperator` does."""
+    later = kind.__mro__[kind.__mro__.index(DecoratedOperator) + 1 :]
+    return any("python_callable" in getattr(vars(base).get("__init__"), "argument_names", ()) for base in later)
 
 
 def _refuse_default(function: Callable[..., Any], name: str) -> None:

@@ -18,4 +18,4 @@ def declared(section: str) -> Iterator[Any]:
 
 
 def task_decorators() -> dict[str, str]:
-    return {entry["name"]: entry["class-name"] for entry in declared("task-decorators")}
+    return {entry["name"]: ":".join(entry["class-name"].rsplit(".", 1)) for entry in declared("task-decorators")}

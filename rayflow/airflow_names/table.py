@@ -5,6 +5,7 @@ from rayflow.names import PUBLIC, listed
 from rayflow.sdk.context import MISSING_CONTEXT_KEYS
 
 _HELPERS = "rayflow.airflow_names.helpers"
+_HITL = "airflow.providers.standard.operators.hitl"
 
 _TARGETS = {
     **PUBLIC,
@@ -28,10 +29,12 @@ _TARGETS = {
     **listed("rayflow.sdk.xcom_arg", "PlainXComArg"),
     **listed("rayflow.exceptions", "AirflowConfigException AirflowException"),
     **listed("rayflow.runtime.dag_run", "DagRun"),
+    **listed("rayflow.runtime.task_instance", "TaskInstanceKey"),
     **listed("rayflow.runtime.task_instance", "TaskInstance"),
     **listed("rayflow.standard.python", "python_task"),
     **listed("rayflow.states", "DagRunType"),
     **listed(_HELPERS, "AirflowPlugin State import_string patch_environ qualname to_boolean"),
+    "SET_DURING_EXECUTION": "rayflow.sdk.types:NOTSET",
     "RuntimeTaskInstance": "rayflow.runtime.task_instance:TaskInstance",
     "DatasetAlias": PUBLIC["AssetAlias"],
     "DatasetAll": PUBLIC["AssetAll"],
@@ -61,7 +64,7 @@ _AIRFLOW_3 = {
     "sdk.bases.sensor": _SENSOR,
     "sdk.bases.skipmixin": "SkipMixin",
     "sdk.configuration": "AirflowConfigException conf",
-    "sdk.definitions._internal.types": _UNSET,
+    "sdk.definitions._internal.types": f"SET_DURING_EXECUTION {_UNSET}",
     "sdk.definitions.asset": """Asset AssetAlias AssetAll AssetAny AssetNameRef AssetRef AssetUriRef AssetWatcher
         BaseAsset Dataset Model""",
     "sdk.definitions.asset.decorators": "asset",
@@ -115,7 +118,8 @@ _AIRFLOW_2 = {
     "models.mappedoperator": "MappedOperator OperatorPartial",
     "models.param": _PARAM,
     "models.skipmixin": "SkipMixin",
-    "models.taskinstance": "Context TaskInstance",
+    "models.taskinstance": "Context TaskInstance TaskInstanceKey",
+    "models.taskinstancekey": "TaskInstanceKey",
     "models.taskmixin": "DependencyMixin",
     "models.variable": "Variable",
     "models.xcom": "XCOM_RETURN_KEY",
@@ -155,6 +159,7 @@ MODULES: dict[str, dict[str, str]] = {
     },
     **standard.AIRFLOW_MODULES,
     **timetables.AIRFLOW_MODULES,
+    _HITL: standard.AIRFLOW_MODULES[_HITL] | listed("rayflow.standard.request_input", "request_input"),
 }
 
 # Modules that have every name of one of Rayflow's, besides those above.
@@ -212,5 +217,4 @@ ADVICE = {
     **_advice("airflow.executors airflow.kubernetes", "every task runs on Ray; use queue=, num_cpus= or runtime_env="),
     **_advice("airflow.contrib", "import it from its provider package, under airflow.providers"),
     **_advice("lineage airflow.lineage", "use Assets as inlets and outlets"),
-    **_advice("request_input", "use HITLEntryOperator or ApprovalOperator as a task of its own"),
 }

@@ -102,7 +102,7 @@ class MappedOperator(TaskNode):
 
         operator = object.__new__(self._operator_class)
         state = vars(operator)
-        state.update(_mapped_from=self, _serves_attempt=True, _from_xcoms=item.from_xcoms)
+        state.update(_mapped_from=self, _is_copy=True, _from_xcoms=item.from_xcoms)
         operator.__init__(  # type: ignore[misc]
             **kwargs,
             task_id=self.task_id,

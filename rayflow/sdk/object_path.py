@@ -70,7 +70,7 @@ class ObjectStoragePath:
 
     @property
     def key(self) -> str:
-        return str(self._path.path).removeprefix(self.bucket).lstrip("/")
+        return str(self._path.path).lstrip("/").removeprefix(self.bucket).lstrip("/")
 
     def size(self) -> int:
         return int(self.stat().st_size)

@@ -47,7 +47,7 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
     _log_config_logger_name = "airflow.task.operators"
     _declared_arguments: ClassVar[frozenset[str]] = frozenset()  # The arguments that subclasses name.
     _initialising = True  # Until the outermost `__init__` returns.
-    _serves_attempt = False  # It serves one attempt, and must not change the DAG.
+    _is_copy = False  # It serves one attempt, and must not change the DAG.
     _mapped_from: MappedOperator | None = None
     _from_xcoms: tuple[Any, ...] = ()  # Values that are data, not templates.
 
@@ -98,7 +98,7 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
         if "upstream_task_ids" not in state:
             raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__(**kwargs).")
         state["_initialising"] = False
-        if self.template_fields and not self._serves_attempt:
+        if self.template_fields and not self._is_copy:
             self._link_after_outputs_in([getattr(self, name, None) for name in self.template_fields])
 
     if not TYPE_CHECKING:  # Type checkers would accept any attribute.
@@ -107,7 +107,7 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
             if name in ASSIGNABLE and value is not None and name not in self._declared_arguments:
                 value = ASSIGNABLE[name](name, value)
             object.__setattr__(self, name, value)
-            if not (self._initialising or self._serves_attempt) and name in self.template_fields:
+            if not (self._initialising or self._is_copy) and name in self.template_fields:
                 self._link_after_outputs_in(value)
 
     @classmethod
@@ -138,7 +138,7 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
         for name, value in vars(self).items():
             if type(value) not in UNCHANGING and name not in STRUCTURE:
                 state[name] = private_copy(value, memo)
-        state["_serves_attempt"] = True
+        state["_is_copy"] = True
         if type(self).prepare_template is not Templater.prepare_template:
             clone.resolve_template_files()
         return clone

@@ -13,12 +13,15 @@ from rayflow.sdk.decorators import DecoratedOperator, task_decorator_factory
 from rayflow.sdk.operator import BaseOperator
 from rayflow.sdk.signatures import determine_kwargs, is_async_callable
 
+QUESTIONS_KEY = "_airflow_questions"
+
 
 class PythonOperator(BaseOperator):
     """Calls `python_callable` with `op_args`, `op_kwargs` and whatever else it names from the context."""
 
     template_fields: Sequence[str] = ("templates_dict", "op_args", "op_kwargs")
     _context: Context
+    _reply: tuple[str, dict[str, Any] | None] | None = None  # How the wait in `request_input` ended.
 
     def __init__(
         self,
@@ -55,6 +58,14 @@ class PythonOperator(BaseOperator):
         if self.show_return_value_in_logs:
             self.log.info("Returned %s", result)
         return result
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        ti = context["ti"]
+        asked = ti.pull_one(self.task_id, QUESTIONS_KEY, ti.map_path, None)
+        if asked is None or asked["open"] is None:
+            return super().resume_execution(next_method, next_kwargs, context)
+        self._reply = next_method, next_kwargs
+        return self.execute(context)
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> Mapping[str, Any]:
         return determine_kwargs(self.python_callable, self.op_args, context)

@@ -84,5 +84,5 @@ def test_a_plugin_that_would_do_nothing_is_refused():
 def test_prune_dict_drops_none_at_any_depth():
     value = {"a": None, "b": 0, "c": {"d": None}, "e": [None, ""], "f": []}
 
-    assert helpers.prune_dict(value) == {'b': 0, 'c': {}, 'e': [''], 'f': []}
+    assert helpers.prune_dict(value) == {"b": 0, "c": {}, "e": [""], "f": []}
     assert helpers.prune_dict(value, "truthy") == {}

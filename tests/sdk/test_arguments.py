@@ -148,7 +148,9 @@ def test_schedule_interval_keeps_data_intervals():
 
 def test_assets_and_deadlines_survive_a_round_trip_through_json():
     a, b = Asset("S3://user:secret@bucket/a/?y=2&x=1"), Asset("b", extra={"tags": ("x",)})
-    alert = DeadlineAlert(DeadlineReference.FIXED_DATETIME(datetime(2030, 1, 1)), timedelta(hours=1), SyncCallback(print))
+    alert = DeadlineAlert(
+        DeadlineReference.FIXED_DATETIME(datetime(2030, 1, 1)), timedelta(hours=1), SyncCallback(print)
+    )
     with DAG("d", schedule=(a & b & Asset.ref(name="c")) | AssetAlias("alias"), deadline=alert) as dag:
         EmptyOperator(task_id="t", outlets=[a], sla=pendulum.duration(hours=2))
 

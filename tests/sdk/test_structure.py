@@ -135,7 +135,9 @@ def test_priority_counts_each_reachable_task_once(seed):
     density = chance.choice([0.05, 0.15, 0.6])
     with DAG("d") as dag:
         rules = ["downstream", "upstream", "absolute"]
-        tasks = [step(f"t{n}", priority_weight=chance.randint(-9, 99), weight_rule=chance.choice(rules)) for n in range(25)]
+        tasks = [
+            step(f"t{n}", priority_weight=chance.randint(-9, 99), weight_rule=chance.choice(rules)) for n in range(25)
+        ]
         chance.shuffle(tasks)
         for index, later in enumerate(tasks):
             [earlier for earlier in tasks[:index] if chance.random() < density] >> later

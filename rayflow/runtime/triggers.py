@@ -79,7 +79,7 @@ class TriggerHost:
     ) -> None:
         """Run a trigger in place of any other under `key`. `emit` is called on a loop's thread, and must not block.
 
-        It is called once. With `repeat` it is called for every event and error, and the trigger starts again if it ends.
+        It is called once. With `repeat` it is called for every event and error, and the trigger restarts if it ends.
         """
         wait = _Wait(key, trigger, code, link, attempt, emit, repeat)
         with self._lock:

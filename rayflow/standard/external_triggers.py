@@ -124,11 +124,13 @@ class DagStateTrigger(BaseTrigger):
         return classpath_of(self), {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        runs = await poll(self._ended, self.poll_interval)
-        classpath, kwargs = self.serialize()
-        yield TriggerEvent((classpath, kwargs | {run.run_id: run.state.value for run in runs}))
+        yield TriggerEvent(await poll(self.look, self.poll_interval))
 
-    def _ended(self) -> list[RunInfo] | None:
+    def look(self) -> tuple[str, dict[str, Any]] | None:
+        """The event, if it is due. This blocks."""
         runs = find_runs(self.dag_id, self.run_ids, self.execution_dates or None)
         wanted = len(set(self.run_ids or self.execution_dates or ()))
-        return runs if len(runs) >= wanted and all(run.state in self.states for run in runs) else None
+        if len(runs) < wanted or any(run.state not in self.states for run in runs):
+            return None
+        classpath, kwargs = self.serialize()
+        return classpath, kwargs | {run.run_id: run.state.value for run in runs}

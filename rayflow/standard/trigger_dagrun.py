@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ from rayflow.protocol.work import RunInfo
 from rayflow.sdk.operator import BaseOperator
 from rayflow.standard.dates import as_moment
 from rayflow.standard.external_triggers import DagStateTrigger, ask, find_runs
+from rayflow.standard.waiting import is_overridden, poll
 from rayflow.states import DagRunState, DagRunType
 from rayflow.timetables.base import plain_time
 
@@ -37,7 +39,7 @@ class DagIsPaused(AirflowException):
 
 
 class TriggerDagRunOperator(BaseOperator):
-    """Start a run of a DAG, and with `wait_for_completion` defer until it ends, whatever `deferrable` says.
+    """Start a run of a DAG, and with `wait_for_completion` defer until it ends.
 
     The logical date is the present unless it or `run_after` is given. If `durable`, a later try goes on waiting for the
     run that an earlier one started, and starts another only if that one failed.
@@ -94,10 +96,14 @@ class TriggerDagRunOperator(BaseOperator):
         run = self._run_of_an_earlier_try(context) or self._start(context)
         self.trigger_run_id = run.run_id
         context["ti"].xcom_push(key=XCOM_RUN_ID, value=run.run_id)
-        if self.wait_for_completion:
-            states = [state.value for state in self.allowed_states + self.failed_states]
-            trigger = DagStateTrigger(self.trigger_dag_id, states, [run.run_id], poll_interval=self.poke_interval)
+        if not self.wait_for_completion:
+            return
+        states = [state.value for state in self.allowed_states + self.failed_states]
+        trigger = DagStateTrigger(self.trigger_dag_id, states, [run.run_id], poll_interval=self.poke_interval)
+        if self.deferrable or not is_overridden(self.execute):
             self.defer(trigger=trigger, method_name="execute_complete")
+        # Deferring would cut a subclass's `execute` short.
+        self.execute_complete(context, asyncio.run(poll(trigger.look, self.poke_interval)))
 
     def execute_complete(self, context: Context, event: Any) -> None:
         _, details = event

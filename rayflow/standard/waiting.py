@@ -32,6 +32,10 @@ async def poll(look: Callable[[], Found | None], interval: float) -> Found:
     return found
 
 
+def is_overridden(method: Callable[..., Any]) -> bool:
+    return not method.__module__.startswith("rayflow.")
+
+
 class DeferringSensor(BaseSensorOperator):
     """Pokes once, then defers until another poke is worth making.
 
@@ -56,12 +60,11 @@ class DeferringSensor(BaseSensorOperator):
         # A sensor that loops notices its timeout only at the next poke, and still succeeds if that one does.
         return self.timeout - self.timeout % self.poke_interval + self.poke_interval
 
-    def _is_overridden(self, method: str) -> bool:
-        return not getattr(getattr(self, method), "__module__", "").startswith("rayflow.")
-
     def _may_defer(self) -> bool:
-        # No trigger knows what a subclass's `poke` looks for, and deferring would cut its `execute` short.
-        return not self._is_overridden("poke") and (self.deferrable or not self._is_overridden("execute"))
+        if is_overridden(self.poke):
+            return False  # No trigger knows what a subclass looks for.
+        # Deferring would cut a subclass's `execute` short, and count the pauses of reschedule mode as running time.
+        return self.deferrable or not (is_overridden(self.execute) or (self.reschedule and self.execution_timeout))
 
     def _is_out_of_time(self, waited: float) -> bool:
         return not (self.deferrable and self._may_defer()) and super()._is_out_of_time(waited)
@@ -70,7 +73,7 @@ class DeferringSensor(BaseSensorOperator):
         if not self._may_defer():
             return super()._wait_for_next_poke(context, waited)
         patience = self._patience()
-        if self.execution_timeout and not self.deferrable and not self.reschedule:
+        if self.execution_timeout and not self.deferrable:
             allowed = self.execution_timeout.total_seconds()
             if waited >= allowed:
                 raise AirflowTaskTimeout(f"The task ran for longer than its execution_timeout of {allowed:g} seconds")

@@ -11,7 +11,7 @@ from rayflow.timetables.simple import ContinuousTimetable, NullTimetable, OnceTi
 
 
 def timetable_for(schedule: Any, timezone: str | tzinfo, *, data_intervals: bool) -> Timetable:
-    """Raise `ValueError` if the schedule is no good. `data_intervals` chooses Airflow 2's meaning of crons and deltas."""
+    """Raise `ValueError` if the schedule is bad. `data_intervals` gives crons and deltas Airflow 2's meaning."""
     timetable = _choose(schedule, timezone, data_intervals)
     timetable.validate()
     if hasattr(timetable, "generate_run_id"):

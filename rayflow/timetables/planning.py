@@ -66,9 +66,9 @@ def preview(dag: Any, now: datetime, count: int) -> list[RunPlan]:
 def restriction_of(dag: Any) -> TimeRestriction:
     """A DAG is scheduled for as long as any of its tasks is within its own dates."""
     starts = [in_utc(part.start_date) for part in (dag, *dag.tasks) if part.start_date]
-    ending = (dag, *dag.tasks) if all(task.end_date for task in dag.tasks) else (dag,)
-    ends = [in_utc(part.end_date) for part in ending if part.end_date]
-    return TimeRestriction(min(starts, default=None), max(ends, default=None), dag.catchup)
+    ends = [task.end_date for task in dag.tasks]
+    last_of_tasks = max(ends, default=None) if all(ends) else None
+    return _restriction(min(starts, default=None), dag.end_date or last_of_tasks, dag.catchup)
 
 
 def _restriction(earliest: datetime | None, latest: datetime | None, catchup: bool) -> TimeRestriction:

@@ -26,6 +26,7 @@ _HUGE = 4 * 1024 * 1024
 
 def dump(value: object) -> Frames:
     """The frames share memory with `value`, so write them before it can change."""
+    usercode.active.adopt_imports()
     stream: list[Any] = []
     buffers: list[memoryview] = []
 
@@ -109,6 +110,7 @@ def _reference(definition: Any) -> tuple[Callable[..., Any], tuple[Any, ...]] | 
 def _resolve(module: str, name: str, copy: bytes | None) -> Any:
     if module not in usercode.active.modules and usercode.active.has_helper(module):
         import_module(module)
+        usercode.active.adopt_imports()
     found = usercode.active.find(module, name)
     if found is not None:
         return found

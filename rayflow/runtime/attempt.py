@@ -1,0 +1,279 @@
+"""One attempt at a task instance, step by step."""
+
+from __future__ import annotations
+
+import bdb
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
+from types import GeneratorType
+from typing import Any
+
+from msgspec.structs import replace
+
+from rayflow import exceptions
+from rayflow.errors import NotFound
+from rayflow.protocol.requests import Link, Spill
+from rayflow.protocol.work import RETURN_KEY, Assignment, Failed, Outcome, Rescheduled, Skipped, Succeeded, Value
+from rayflow.runtime import reports, values, waiting
+from rayflow.runtime.clock import plain_time
+from rayflow.runtime.context import context_variables, task_context
+from rayflow.runtime.loaded import Loaded
+from rayflow.runtime.signals import Stopper, stopped, time_limit
+from rayflow.runtime.task_instance import TaskInstance
+from rayflow.runtime.xcoms import Memory, XComs
+from rayflow.sdk.assets import Metadata
+from rayflow.sdk.context import use_context
+from rayflow.sdk.masking import redact
+from rayflow.sdk.operator import BaseOperator
+from rayflow.sdk.params import process_params
+from rayflow.sdk.retry_policy import RetryAction, consult
+
+_FINAL = (exceptions.AirflowFailException, exceptions.AirflowSensorTimeout, exceptions.AirflowTaskTerminated)
+_LABEL_LIMIT = 250
+
+
+class Attempt:
+    def __init__(
+        self, assignment: Assignment, loaded: Loaded, link: Link, spill: Spill, memory: Memory, stopper: Stopper
+    ) -> None:
+        if assignment.task_id not in loaded.dag.task_dict:
+            raise NotFound(f"{assignment.code.file} no longer makes task {assignment.task_id!r} when it is executed.")
+        self.assignment = assignment
+        self.loaded = loaded
+        self.task: Any = loaded.dag.task_dict[assignment.task_id]  # Until `prepare` makes our own.
+        self.xcoms = XComs(assignment, loaded.dag, link, spill, memory)
+        self.ti = TaskInstance(assignment, self.task, self.xcoms)
+        self.ti.pause = self._pause
+        self.context: dict[str, Any] = {}
+        self.error: BaseException | None = None
+        self._stopper = stopper
+        self._resume: waiting.Resume | None = None
+        self._sensor: waiting.SensorState | None = None
+        self._rendered: bytes | None = None
+
+    def run(self) -> Outcome:
+        with use_context(self.context):
+            try:
+                outcome = self._stopper.guard(self._steps)
+            except BaseException as error:
+                outcome = self._settle(error)
+            if self._stopper.requested and not isinstance(outcome, Failed):
+                outcome = self._fail(stopped())  # `on_kill` may have made it return early, as if it were done.
+            self._stopper.on_stop = None
+            return self._annotate(outcome)
+
+    def release(self) -> None:
+        """Break the cycles, so that large inputs are freed now and not at some later garbage collection."""
+        self.context.clear()
+        self.task = self.ti.task = self.error = self._sensor = None
+        del self.ti.pause
+
+    def _steps(self) -> Outcome:
+        self.prepare()
+        self._restore()
+        self._rendered = reports.rendered_fields(self.task)
+        self._label(final=False)
+        self._stopper.on_stop = self._kill
+        self._before_execute()
+        result = self._execute()
+        self._after_execute(result)
+        return self._succeed(self._encode(result))
+
+    def fill_context(self) -> None:
+        self.ti.context = self.context
+        self.context.update(task_context(self.loaded, self.ti))
+        self.context["params"] = process_params(self.loaded.dag, self.task, self.ti.dag_run.conf)
+
+    def prepare(self) -> None:
+        """Make the context and a rendered operator of our own."""
+        self.fill_context()
+        ti, context = self.ti, self.context
+        self.task = ti.task = context["task"] = self.task.for_attempt(context)
+        context["inlets"], context["outlets"] = self.task.inlets, self.task.outlets
+        os.environ.update(context_variables(ti, context))
+        self.task.render_template_fields(context)
+
+    def _restore(self) -> None:
+        """Take up what an earlier attempt of this try left."""
+        if self.assignment.resume is not None:
+            resume = self._resume = values.loads(self.assignment.resume)
+            self.xcoms.lengths, self.ti.pauses = resume.lengths, resume.pauses
+            vars(self.task).update({name: values.loads(data) for name, data in resume.attributes.items()})
+        if waiting.SensorState.can_pause(self.task, self.loaded.code) and not self._is_after_deferral:
+            self._sensor = waiting.SensorState(self.task, self.loaded.code)
+
+    @property
+    def _is_after_deferral(self) -> bool:
+        return self._resume is not None and self._resume.method is not None
+
+    def _before_execute(self) -> None:
+        task, context = self.task, self.context
+        if self._resume is not None and not self._is_after_deferral:
+            return  # A paused sensor goes on as if it had only slept.
+        if task._pre_execute_hook is not None:
+            self._finish_call(task._pre_execute_hook(context))
+        self._finish_call(task.pre_execute(context))
+        self.call_each(task.on_execute_callback)
+
+    def _execute(self) -> Any:
+        limit: timedelta | None = self.task.execution_timeout
+        if limit is None:
+            return self._call_operator()
+        left = limit if self._resume is None else self.assignment.started_at + limit - datetime.now(UTC)
+        try:
+            with time_limit(left.total_seconds(), f"The task ran for longer than its execution_timeout of {limit}."):
+                return self._call_operator()
+        except exceptions.AirflowTaskTimeout:
+            self._kill()
+            raise
+
+    def _call_operator(self) -> Any:
+        task, fired = self.task, self.assignment.fired
+        if self._resume is not None and fired is not None:
+            return self._finish_call(waiting.resume_deferred(task, self._resume, fired, self.context))
+        if task.start_from_trigger and task.start_trigger_args is not None:
+            raise waiting.start_from_trigger(task)
+        return self._finish_call(task.execute(context=self.context))
+
+    def _after_execute(self, result: Any) -> None:
+        task = self.task
+        if task._post_execute_hook is not None:
+            self._finish_call(task._post_execute_hook(self.context, result))
+        if type(task).post_execute is not BaseOperator.post_execute:
+            self._finish_call(task.post_execute(self.context, result))
+        self._label(final=True)
+
+    def _finish_call(self, result: Any) -> Any:
+        """A method that yields `Metadata` has not run yet when it is called."""
+        while isinstance(result, GeneratorType):
+            try:
+                yielded = next(result)
+            except StopIteration as stop:
+                return stop.value
+            if not isinstance(yielded, Metadata):
+                raise TypeError(f"A task may yield only Metadata, not a {type(yielded).__name__}. Return its result.")
+            yielded.record(self.context["outlet_events"])
+        return result
+
+    def _label(self, *, final: bool) -> None:
+        """The template may name things that the task puts in its context, so only the last go must work."""
+        if (template := self.context.get("map_index_template")) is not None:
+            from rayflow.sdk.jinja import render, shared_environment
+
+            try:
+                label = render(shared_environment(self.loaded.dag, False).from_string(template), self.context)
+            except Exception:
+                if final:
+                    raise
+            else:
+                self.ti.rendered_map_index = label
+
+    def _encode(self, result: Any) -> dict[str, Value]:
+        task = self.task
+        if not task.do_xcom_push:
+            result = None
+        if RETURN_KEY in task.expanded_keys and not task.mapping_depth and values.length(result) < 0:
+            raise TypeError(f"Other tasks expand over this result, so it must be a list or a dict, not {type(result)}.")
+        if result is None:
+            return {}
+        if task.multiple_outputs and not isinstance(result, Mapping):
+            raise TypeError(f"With multiple_outputs the result must be a dict, not a {type(result).__name__}.")
+        outputs = {**result, RETURN_KEY: result} if task.multiple_outputs else {RETURN_KEY: result}
+        return {key: self.xcoms.encode(key, value) for key, value in outputs.items()}
+
+    def _succeed(self, xcoms: dict[str, Value], skip: tuple[str, ...] = ()) -> Succeeded:
+        events = self.context["outlet_events"].drafts(self.task.outlets) if self.task.outlets else ()
+        return Succeeded(xcoms=xcoms, lengths=self.xcoms.lengths, skip=skip, asset_events=events)
+
+    # Other ways to end
+
+    def _settle(self, error: BaseException) -> Outcome:
+        if self.loaded.is_live and isinstance(error, KeyboardInterrupt | bdb.BdbQuit):
+            raise error
+        try:
+            return self._stopper.guard(lambda: self._interpret(error))
+        except BaseException as second:  # Such as a trigger whose arguments have no pickle.
+            return self._fail(error if self._stopper.requested else second)
+
+    def _interpret(self, error: BaseException) -> Outcome:
+        self._label(final=False)
+        limit = self.task.execution_timeout
+        deadline = None if limit is None else self.assignment.started_at + limit
+        match error:
+            case exceptions.DownstreamTasksSkipped():
+                return self._succeed({}, tuple(error.tasks))
+            case exceptions.AirflowSkipException():
+                reason = redact(str(error))
+                reports.log(f"Skipped: {reason}" if reason else "Skipped.")
+                return Skipped(reason=reason)
+            case exceptions.TaskDeferred():
+                return waiting.deferral(error, self.xcoms.lengths, deadline)
+            case exceptions.AirflowRescheduleException():
+                return Rescheduled(at=plain_time(error.reschedule_date))
+            case waiting.Paused(until=until, attributes=attributes):
+                resume = waiting.Resume(self.xcoms.lengths, pauses=self.ti.pauses, attributes=attributes)
+                return Rescheduled(at=min(until, deadline or until), resume=values.dumps(resume))
+        failed = self._fail(error)
+        if isinstance(error, _FINAL):
+            return replace(failed, may_retry=False)
+        return failed if self.task.retry_policy is None else self._apply_policy(failed, error)
+
+    def _fail(self, error: BaseException) -> Failed:
+        self.error = error
+        text = self.loaded.describe(error)
+        reports.log(text)
+        return Failed(error=text)
+
+    def _apply_policy(self, failed: Failed, error: BaseException) -> Outcome:
+        ti, now = self.ti, datetime.now(UTC)
+        facts = {"try_number": ti.try_number, "max_tries": ti.max_tries, "context": self.context}
+        decision = consult(self.task.retry_policy, exception=error, **facts)
+        delay = decision.retry_delay
+        if decision.action is not RetryAction.DEFAULT:
+            reason = f": {decision.reason}" if decision.reason else "."
+            reports.log(redact(f"The retry policy says {decision.action.value}{reason}"))
+        if decision.allows_reschedule(so_far=ti.reschedules, elapsed=now - ti.start_date):
+            return Rescheduled(at=now + (self.task.retry_delay if delay is None else delay))
+        if decision.action is RetryAction.RETRY and delay is not None:
+            return replace(failed, retry_delay=delay.total_seconds())
+        return replace(failed, may_retry=decision.action is not RetryAction.FAIL)
+
+    def _annotate(self, outcome: Outcome) -> Outcome:
+        """Add what pages show about the attempt, however it ended."""
+        task, links = self.task, {}
+        if task is not self.loaded.dag.task_dict[self.ti.task_id]:
+            for link in task.operator_extra_links:
+                with self.loaded.logging_errors():
+                    links[link.xcom_key] = self.xcoms.encode(link.xcom_key, link.get_link(task, ti_key=self.ti.key))
+            if task.overwrite_rtif_after_execution:
+                with self.loaded.logging_errors():
+                    self._rendered = reports.rendered_fields(task)
+        label = self.ti.rendered_map_index
+        label = None if label is None else redact(label)[:_LABEL_LIMIT]
+        return replace(outcome, xcoms=outcome.xcoms | links, rendered=self._rendered, map_label=label)
+
+    # Called from users' code, or beside it
+
+    def call_each(self, callbacks: list[Callable[..., Any]]) -> None:
+        """A callback's error changes nothing, and does not hold the next one up."""
+        for callback in callbacks:
+            with self.loaded.logging_errors():
+                self._finish_call(callback(self.context))
+
+    def _kill(self) -> None:
+        self._stopper.on_stop = None
+        with self.loaded.logging_errors():
+            self.task.on_kill()
+
+    def _pause(self, until: datetime) -> None:
+        self.ti.pauses += 1
+        until = plain_time(until)
+        seconds = (until - datetime.now(UTC)).total_seconds()
+        if seconds > waiting.SHORT_WAIT and self._sensor and threading.current_thread() is threading.main_thread():
+            saved = self._sensor.save(self._resume.attributes if self._resume else {})
+            if saved is not None and not self.loaded.reach(self.ti.task_id).changed():
+                raise waiting.Paused(until, saved)
+        time.sleep(max(seconds, 0))

@@ -1,0 +1,61 @@
+"""Threads and child processes that an attempt leaves behind. They could act during the next one."""
+
+import os
+import sys
+import threading
+import time
+import traceback
+
+from rayflow.runtime.usercode import UserCode
+
+_GRACE = 0.05  # Seconds for threads that have been told to end.
+_POOL_WORKER = os.path.join("concurrent", "futures", "thread.py")
+
+
+class Leftovers:
+    """Remembers what was there before."""
+
+    def __init__(self) -> None:
+        self._threads = threading.enumerate()
+        self._children = _live_children()
+
+    def any(self, code: UserCode, *, starts_threads: bool) -> bool:
+        """`starts_threads` says that the user's code names a way to do so. Else a daemon may be a library's service."""
+        threads = threading.enumerate()
+        if threads != self._threads:
+            new = [thread for thread in threads if thread not in self._threads]
+            deadline = time.monotonic() + _GRACE
+            while any(_works_for_user(thread, code, starts_threads) for thread in new):
+                if time.monotonic() > deadline:
+                    return True
+                time.sleep(0.001)
+        return not _live_children() <= self._children
+
+
+def _works_for_user(thread: threading.Thread, code: UserCode, starts_threads: bool) -> bool:
+    top = sys._current_frames().get(thread.ident or 0)
+    if top is None or type(thread).__name__ == "_DummyThread":  # It has ended, or it belongs to C code.
+        return False
+    if top.f_code.co_filename.endswith(_POOL_WORKER) and top.f_code.co_name == "_worker":
+        return False  # Idle, and it ends with its pool.
+    if starts_threads or not thread.daemon:
+        return True
+    return any(code.holds(frame.f_globals.get("__file__")) for frame, _ in traceback.walk_stack(top))
+
+
+def _live_children() -> set[int]:
+    if hasattr(os, "waitid"):
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return set()  # The usual answer, and a thousand times cheaper than listing processes.
+    import psutil
+
+    live = set()
+    for child in psutil.Process().children():
+        try:
+            if child.status() != psutil.STATUS_ZOMBIE:
+                live.add(child.pid)
+        except psutil.NoSuchProcess:
+            continue
+    return live

@@ -1,0 +1,100 @@
+"""Ways in which users' code is cut short: its time limit, a request to stop, and a fork that comes back to us."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn, TypeVar
+
+from rayflow.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
+from rayflow.runtime import reports
+
+T = TypeVar("T")
+
+_WAKE = signal.SIGURG  # Ignored by default and by nearly all programs, so a late one harms nothing.
+
+
+@contextmanager
+def time_limit(seconds: float, message: str) -> Iterator[None]:
+    def expire(*_: object) -> NoReturn:
+        raise AirflowTaskTimeout(message)
+
+    if seconds <= 0:
+        expire()
+    handler = signal.signal(signal.SIGALRM, expire)
+    outer, _ = signal.setitimer(signal.ITIMER_REAL, seconds)  # Under dag.test(), the caller may have a timer.
+    try:
+        yield
+    finally:
+        left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
+        if outer:
+            signal.setitimer(signal.ITIMER_REAL, max(outer - (seconds - left), 0.001))
+
+
+class Stopper:
+    """Lets another thread stop the users' code that the main thread is in."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        self.on_stop: Callable[[], None] | None = None
+        self._inside = False
+        self._listening = False
+
+    def listen(self) -> None:
+        if not self._listening:
+            signal.signal(_WAKE, self._wake)
+            self._listening = True
+
+    def reset(self) -> None:
+        self.requested, self.on_stop = False, None
+
+    def stop(self) -> None:
+        self.requested = True
+        # In this thread, because the main one may be deep in a library's call that only `on_kill` can end.
+        on_stop, self.on_stop = self.on_stop, None
+        if on_stop:
+            on_stop()
+        if self._listening:
+            signal.pthread_kill(threading.main_thread().ident or 0, _WAKE)
+
+    def guard(self, work: Callable[[], T]) -> T:
+        """Call users' code. It can be stopped only in here, and a child that it forked never gets out."""
+        parent = os.getpid()
+        try:
+            try:
+                self._inside = True
+                self._wake()
+                return work()
+            finally:
+                self._inside = False
+        except BaseException as error:
+            exit_if_forked(parent, error)
+            raise
+        finally:
+            exit_if_forked(parent, None)
+
+    def _wake(self, *_: object) -> None:
+        if self.requested and self._inside:
+            self._inside = False
+            raise stopped()
+
+
+def stopped() -> AirflowTaskTerminated:
+    return AirflowTaskTerminated("The task was stopped from outside.")
+
+
+def exit_if_forked(parent: int, error: BaseException | None) -> None:
+    if os.getpid() == parent:
+        return
+    status = 1
+    try:
+        code = error.code if isinstance(error, SystemExit) else error
+        if code is None or isinstance(code, int):
+            status = code or 0
+        else:
+            reports.log(reports.describe_error(code, None, "") if isinstance(code, BaseException) else str(code))
+        reports.flush_output()
+    finally:
+        os._exit(status)

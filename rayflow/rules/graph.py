@@ -34,7 +34,7 @@ class Watch:
     shared: int
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Node:
     task: TaskSpec
     position: int  # Greater than that of every upstream task.
@@ -54,8 +54,8 @@ class Graph:
         self.spec = spec
         self.nodes: dict[str, Node] = {}
         self.weight = max((task.weight for task in spec.tasks), default=1)
-        self.looks_back = any(task.depends_on_past or task.wait_for_downstream for task in spec.tasks)
         self._add_nodes()
+        self.looking_back = [n for n in self.nodes.values() if n.task.depends_on_past or n.task.wait_for_downstream]
         for node in self.nodes.values():
             self._watch(node, "upstream", node.upstream)
             if node.task.trigger_rule is TriggerRule.ALL_DONE_SETUP_SUCCESS:

@@ -93,13 +93,20 @@ def assignment(instance: Instance, code: Code, run: RunInfo) -> Assignment:
 
 
 class Run:
-    def __init__(self, graph: Graph, instances: Iterable[Instance], *, max_map_length: int = MAX_MAP_LENGTH) -> None:
-        """Take up `first_instances`, or stored ones. Nothing is decided before `begin`."""
+    def __init__(
+        self,
+        graph: Graph,
+        instances: Iterable[Instance],
+        *,
+        changes: Changes | None = None,
+        max_map_length: int = MAX_MAP_LENGTH,
+    ) -> None:
+        """Take up `first_instances`, or stored ones, with any changes made to them. `begin` starts deciding."""
         self.graph = graph
         self.instances = Instances()
         self.held: set[Node] = set()  # Tasks that wait for the previous run.
         self._max_map_length = max_map_length
-        self._changes = Changes()
+        self._changes = changes or Changes()
         self._left_out: set[tuple[Node, MapPath]] = set()
         self._undecided: list[tuple[int, MapPath, str]] = []
         for instance in instances:
@@ -120,10 +127,9 @@ class Run:
     # Events
 
     def begin(self, now: datetime, held: Iterable[Node] = ()) -> None:
-        """Decide all that can be decided. Every instance counts as changed, so that a driver picks up stored ones."""
+        """Decide all that can be decided."""
         self.held = set(held)
         for instance in list(self.instances):
-            self._touch(instance)
             self._leave_out(instance)
             self._reconsider([instance])
         self._settle(now)
@@ -203,12 +209,12 @@ class Run:
 
     # Transitions
 
-    def _touch(self, instance: Instance) -> None:
+    def touch(self, instance: Instance) -> None:
         self._changes.changed[instance] = None
 
     def _move(self, instance: Instance, state: State | None, wake_at: datetime | None = None) -> None:
         instance.state, instance.wake_at = state, wake_at
-        self._touch(instance)
+        self.touch(instance)
 
     def _schedule(self, instance: Instance, now: datetime) -> None:
         instance.scheduled_at = now
@@ -217,7 +223,7 @@ class Run:
     def _finish(self, instance: Instance, state: State, now: datetime, error: str | None = None) -> None:
         instance.started_at = instance.started_at or now
         instance.ended_at, instance.wake_at, instance.error, instance.memo = now, None, error, NO_MEMO
-        self._touch(instance)
+        self.touch(instance)
         self._reconsider(self.instances.finish(instance, state))
 
     def _fail(
@@ -319,5 +325,5 @@ class Run:
                 path = (*cause.path, index)
                 child = placeholder.below(path, self.instances.next_index(node, path))
                 self.instances.add(child)
-                self._touch(child)
+                self.touch(child)
                 self._reconsider([child])

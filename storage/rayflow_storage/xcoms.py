@@ -24,7 +24,12 @@ def save(batch: Batch, instance_key: dict[str, Any], key: str, value: Value | No
     if value is None:
         batch.add(_REMOVE_ONE, instance_key | {"key": key})
         return
-    stored = {"format": value.format, "size": value.size, "preview": value.preview, "path": value.path}
+    stored = {
+        "format": value.format,
+        "size": value.size,
+        "preview": value.preview.replace("\0", ""),
+        "path": value.path,
+    }
     batch.add(_PUT, instance_key | stored | {"key": key, "data": value.data, "pushed_at": now})
 
 

@@ -1,0 +1,124 @@
+"""The named actors of one installation: how to find them, and how to start those that are missing."""
+
+import asyncio
+import importlib
+import logging
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.actor import ActorHandle
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from rayflow.errors import Unavailable
+from rayflow_actors.children import configure_logging
+
+COORDINATOR, DISPATCHER, TRIGGERER = "coordinator", "dispatcher", "triggerer"
+
+
+def shard_name(index: int) -> str:
+    return f"shard-{index}"
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What every process may know. Workers get it, so it has no way into the database."""
+
+    secret: str
+    storage_url: str
+    node_folder: Path  # For checkouts and output in progress, on whichever node.
+    control_node: str
+    queue_limits: dict[str, int]
+    is_fixed: bool  # No node will ever be added.
+
+
+# Ray is given these shells instead of the real classes. It imports an actor's class in whoever starts or looks up the
+# actor, and the shard's would bring SQLAlchemy into every worker. The names are what `ps` shows.
+
+
+class Role:
+    """Runs `module.serve(ready, *arguments)` on an event loop of its own, and ends the process if that ever ends."""
+
+    module: str
+
+    def __init__(self, *arguments: object) -> None:
+        configure_logging()
+        with suppress(OSError):  # Ray marks all its workers as the kernel's first victims when memory runs out.
+            Path("/proc/self/oom_score_adj").write_text("0")
+        self._address, self._is_ready = "", threading.Event()
+        self._implementation = importlib.import_module(self.module)
+        serving = self._implementation.serve(self._ready, *arguments)
+        threading.Thread(target=_run_or_die, args=[serving], daemon=True).start()
+
+    def address(self) -> str | None:
+        """Where it listens, once it does. Also the sign of life."""
+        return self._address if self._is_ready.wait(timeout=1) else None
+
+    def _ready(self, address: str) -> None:
+        self._address = address
+        self._is_ready.set()
+
+
+class Shard(Role):
+    module = "rayflow_actors.shard.service"
+
+
+class Coordinator(Role):
+    module = "rayflow_actors.coordinator"
+
+
+class Triggerer(Role):
+    module = "rayflow_actors.triggerer"
+
+
+class Dispatcher(Role):
+    module = "rayflow_actors.dispatcher"
+
+    def hold(self, path: str, reference: list[Any], size: int) -> None:
+        self._implementation.shelf.put(path, reference, size)
+
+    def held(self, path: str) -> Any:
+        return self._implementation.shelf.get(path)
+
+
+def _run_or_die(serving: Coroutine[Any, Any, None]) -> None:
+    try:
+        asyncio.run(serving)
+    except BaseException:
+        logging.getLogger(__name__).exception("The actor has failed, and is replaced.")
+    os._exit(1)
+
+
+def ensure(role: type[Role], name: str, site: Site, *arguments: object) -> ActorHandle[Any]:
+    """The actor with this name, started if there is none."""
+    # Not `max_restarts`: Ray's memory monitor would then kill the control plane before the task that eats the memory.
+    options = {
+        "name": name,
+        "get_if_exists": True,
+        "lifetime": "detached",
+        "num_cpus": 0,
+        "scheduling_strategy": NodeAffinitySchedulingStrategy(site.control_node, soft=True),
+    }
+    actor: ActorHandle[Any] = ray.remote(role).options(**options).remote(site, *arguments)  # type: ignore[attr-defined]
+    return actor
+
+
+def address_of(find: Callable[[], ActorHandle[Any]]) -> str:
+    """Where an actor listens. Blocks for a few seconds at most."""
+    try:
+        address: str | None = ray.get(find().address.remote(), timeout=5)
+    except (RayError, ValueError) as error:
+        raise Unavailable(f"The actor does not answer: {error}") from error
+    if address is None:
+        raise Unavailable("The actor is not ready.")
+    return address
+
+
+def own_host() -> str:
+    return str(ray.util.get_node_ip_address())

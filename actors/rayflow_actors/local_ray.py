@@ -1,0 +1,112 @@
+"""A private Ray on this machine that listens on loopback alone and calls nobody.
+
+`ray.init()` would start Ray's API server, which asks three clouds' metadata services where it runs, whatever the
+settings. So the head node is started here, without it. Ray's environment must be set before it is imported.
+"""
+
+import logging
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import psutil
+
+_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this is what keeps every port on loopback.
+    "RAY_AUTH_MODE": "token",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+_SYSTEM_CONFIG = {
+    # A worker takes half a second to start, so those of one burst are kept for the next.
+    "idle_worker_killing_time_threshold_ms": 600_000,
+    # The control actors are workers too, and must not queue behind tasks for a core. Task workers lower themselves.
+    "worker_niceness": 0,
+    # Nothing here reads Ray's own metrics or task events, and each process would spend time on them.
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "event_stats": False,
+}
+
+
+@contextmanager
+def local_ray(
+    *,
+    namespace: str = "rayflow",
+    num_cpus: int | None = None,
+    num_gpus: int | None = None,
+    resources: Mapping[str, float] | None = None,
+    folder: str | None = None,
+) -> Iterator[None]:
+    """Start Ray and connect to it. Its processes inherit this one's environment, and end with the block.
+
+    `folder` is for its sockets and logs, and is removed afterwards. Its path must be short.
+    """
+    assert "ray" not in sys.modules, "Ray reads its environment when it is imported."
+    for inherited in ("RAY_ADDRESS", "RAY_AUTH_TOKEN_PATH", "RAY_REDIS_ADDRESS"):
+        os.environ.pop(inherited, None)
+    os.environ.update(_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
+
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    class QuietHead(Node):
+        def start_api_server(self, **_: object) -> None:
+            pass
+
+    folder = folder or new_folder()
+    parameters = RayParams(
+        node_ip_address="127.0.0.1",
+        num_cpus=num_cpus,
+        num_gpus=num_gpus,
+        resources=dict(resources or {}),
+        temp_dir=folder,
+        include_dashboard=False,
+        include_log_monitor=False,
+        no_monitor=True,
+        _system_config=dict(_SYSTEM_CONFIG),  # type: ignore[arg-type]
+    )
+    others = set(psutil.Process().children())
+    try:
+        head = QuietHead(parameters, head=True, shutdown_at_exit=False, spawn_reaper=True)
+        connect(head.address, namespace, _temp_dir=folder, _node_ip_address="127.0.0.1")
+        yield
+    finally:
+        # Nothing of Ray's is worth saving, and an orderly end takes it seconds.
+        _kill_trees([child for child in psutil.Process().children() if child not in others])
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def new_folder() -> str:
+    # A socket's path may have about a hundred bytes, and Ray adds some seventy.
+    return tempfile.mkdtemp(prefix="rayflow-", dir=None if len(tempfile.gettempdir()) < 16 else "/tmp")
+
+
+def connect(address: str, namespace: str, **options: object) -> None:
+    import ray
+    from ray.job_config import JobConfig
+
+    class WithoutDriverFolders(JobConfig):
+        """Ray puts the driver's folders on its workers' `sys.path`, where a user's file could shadow a library."""
+
+        _py_driver_sys_path = property(lambda _: [], lambda *_: None)  # type: ignore[assignment]
+
+    quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
+    ray.init(address, namespace=namespace, job_config=WithoutDriverFolders(), **quiet, **options)  # type: ignore[arg-type]
+
+
+def _kill_trees(roots: list[psutil.Process]) -> None:
+    doomed = list(roots)
+    for root in roots:
+        with suppress(psutil.NoSuchProcess):
+            root.suspend()  # Or the raylet would start workers in place of those that die.
+            doomed += root.children(recursive=True)
+    for process in doomed:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(roots, timeout=5)

@@ -1,0 +1,155 @@
+"""What the parts of the engine say to each other."""
+
+from msgspec import Struct
+
+from rayflow.protocol.requests import Request, TriggerRun
+from rayflow.protocol.work import Assignment, Code, Fired, Job, JobResult, Message, Outcome, RunInfo, Trigger
+from rayflow.rules.lanes import Lane
+
+# Worker to shard
+
+
+class LogPlace(Struct, frozen=True, array_like=True):
+    """Where a piece of work's output belongs."""
+
+    run_key: int
+    task_id: str
+    map_index: int
+    try_number: int
+    stream: int
+
+
+class LogChunk(Message, frozen=True, kw_only=True):
+    place: LogPlace
+    position: int
+    size: int
+    text: str | None = None
+    path: str | None = None
+
+
+class Work(Struct, frozen=True, array_like=True):
+    token: str
+    log: LogPlace
+    order: Assignment | Job
+
+
+class Report(Struct, frozen=True, array_like=True):
+    token: str
+    result: Outcome | JobResult
+    logs: list[LogChunk]
+
+
+class Next(Request[Work | None], frozen=True, kw_only=True):
+    """Report the last piece of work and wait for another; None says to give the slot back. Safe to repeat."""
+
+    worker_id: str
+    lane: Lane
+    report: Report | None = None
+    leaving: bool = False  # It takes nothing more, except the callbacks of the attempt that it reports.
+
+
+class CheckIn(Request[bool], frozen=True, kw_only=True):
+    """Hand in output of work that takes a while. The answer comes within a second: whether to stop that work."""
+
+    worker_id: str
+    logs: list[LogChunk] = []
+
+
+# Shard to dispatcher
+
+
+class Hello(Request[None], frozen=True, kw_only=True):
+    """The first on a connection. The dispatcher says `Gone` of each of these workers that is."""
+
+    shard: int
+    address: str
+    workers: list[str]
+
+
+class Demand(Request[None], frozen=True, kw_only=True):
+    lane: Lane
+    wanted: int
+    rank: int
+
+
+class PoolSlots(Request[None], frozen=True, kw_only=True):
+    slots: dict[str, int]
+
+
+class Kill(Request[None], frozen=True, kw_only=True):
+    worker_id: str
+
+
+class RunEnded(Request[None], frozen=True, kw_only=True):
+    """Its large values need not stay in memory."""
+
+    run_key: int
+
+
+# Dispatcher to shard
+
+
+class Allowance(Request[None], frozen=True, kw_only=True):
+    lane: Lane
+    workers: int | None = None  # Any beyond these must give their slots back.
+    reason: str | None = None  # Why the lane has fewer than it wants.
+    stuck: bool = False
+
+
+class Gone(Request[None], frozen=True, kw_only=True):
+    """A worker's process has ended without returning."""
+
+    worker_id: str
+    cause: str
+    is_infrastructure: bool
+    last_output: list[LogChunk] = []
+
+
+class CannotStart(Request[None], frozen=True, kw_only=True):
+    """No worker of this lane can be set up, so its tasks must fail."""
+
+    lane: Lane
+    cause: str
+
+
+# Shard and triggerer
+
+
+class Watch(Request[None], frozen=True, kw_only=True):
+    """Run a trigger, unless it runs already. Without an attempt it is an asset's watcher."""
+
+    shard: int
+    key: str
+    trigger: Trigger
+    code: Code
+    attempt: Assignment | None = None
+
+
+class Unwatch(Request[None], frozen=True, kw_only=True):
+    shard: int
+    key: str
+
+
+class TriggerFired(Request[None], frozen=True, kw_only=True):
+    """The triggerer repeats it until it is answered, with the same `number`."""
+
+    key: str
+    fired: Fired
+    number: int
+
+
+# Shard to shard
+
+
+class AssetsArrived(Request[None], frozen=True, kw_only=True):
+    """There are new deliveries for these DAGs; with no ids, there may be for any."""
+
+    dag_ids: tuple[str, ...] | None = None
+
+
+class TriggerRunFor(Request[RunInfo], frozen=True, kw_only=True):
+    """A task's `TriggerRun`, passed on to the shard that owns the DAG."""
+
+    dag_id: str
+    request: TriggerRun
+    attempt_id: str

@@ -1,0 +1,165 @@
+"""The beginning and the end of one piece of work, whichever worker does it."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rayflow.errors import BadInput
+from rayflow.protocol.work import (
+    Assignment,
+    DagCallback,
+    Deferred,
+    Failed,
+    JobResult,
+    Outcome,
+    Succeeded,
+    TaskCallback,
+)
+from rayflow.rules.instances import Instance
+from rayflow.rules.run import assignment, callback_event
+from rayflow.states import TaskInstanceState as State
+from rayflow_actors.messages import LogChunk, LogPlace, Work
+from rayflow_actors.shard import assets
+from rayflow_actors.shard.desk import Desk, key_in, now, storable, token_for
+from rayflow_actors.shard.jobs import Jobs
+from rayflow_actors.shard.live import Caller, LiveRun
+from rayflow_actors.shard.runs import Runs
+from rayflow_storage import approvals, instances, logs, xcoms
+from rayflow_storage.jobs import JobRow
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    work: Work
+    live: LiveRun
+    instance: Instance
+
+
+@dataclass(frozen=True, slots=True)
+class Errand:
+    work: Work
+    row: JobRow
+
+
+class Attempts:
+    def __init__(self, desk: Desk, runs: Runs, jobs: Jobs) -> None:
+        self._desk = desk
+        self._runs = runs
+        self._jobs = jobs
+
+    def start(self, live: LiveRun, instance: Instance, worker_id: str | None) -> Attempt:
+        live.run.start(instance, token_for(self._desk.new_key()), now(), worker_id)
+        self._runs.unsettled[live] = None
+        return self.resume(live, instance)
+
+    def resume(self, live: LiveRun, instance: Instance) -> Attempt:
+        order = assignment(instance, live.code, live.info)
+        place = LogPlace(live.row.key, order.task_id, order.map_index, order.try_number, key_in(order.attempt_id))
+        return Attempt(Work(order.attempt_id, place, order), live, instance)
+
+    def errand(self, row: JobRow, worker_id: str | None) -> Errand:
+        if row.worker_id != worker_id:
+            row.worker_id = worker_id
+            self._jobs.save(row)
+        whose: tuple[str, int, int] = logs.RUN_LOG, -1, 0
+        if isinstance(row.job, TaskCallback):
+            whose = row.job.attempt.task_id, row.job.attempt.map_index, row.job.attempt.try_number
+        place = LogPlace(row.run_key or 0, *whose, stream=row.key + row.crashes)
+        return Errand(Work(f"{row.key:016x}{worker_id}", place, row.job), row)
+
+    def caller(self, duty: Attempt | Errand) -> Caller:
+        order, run_key = duty.work.order, duty.work.log.run_key
+        if isinstance(order, DagCallback):
+            return Caller(run_key, order.run)
+        attempt = order.attempt if isinstance(order, TaskCallback) else order
+        if not isinstance(attempt, Assignment):
+            return Caller(None, None)
+        # Its XComs are its own only until another attempt takes its place.
+        live = self._runs.live(attempt.run.dag_id, attempt.run.run_id)
+        instance = live and live.run.instances.at(live.run.graph.nodes[attempt.task_id], attempt.map_path)
+        is_latest = live is None or (instance is not None and instance.attempt_id == attempt.attempt_id)
+        was_cleared = instance is not None and instance.state in (None, State.RESTARTING)
+        writes: dict[str, object] = {"run_key": run_key, "task_id": attempt.task_id, "map_index": attempt.map_index}
+        return Caller(run_key, attempt.run, writes if is_latest and not was_cleared else None)
+
+    def check(self, result: Outcome | JobResult) -> None:
+        """Refuse an outcome that could not be stored, before anything has changed."""
+        if isinstance(result, JobResult):
+            return
+        for key in result.xcoms:
+            check_xcom_key(key)
+        for draft in result.asset_events if isinstance(result, Succeeded) else ():
+            assets.identify(self._desk, draft)
+
+    def end(self, duty: Attempt | Errand, result: Outcome | JobResult) -> JobRow | None:
+        """Record a result. Returns the callback that is now owed, which the caller gives to a worker or queues."""
+        if isinstance(duty, Errand):
+            self._jobs.done(duty.row, result if isinstance(result, JobResult) else JobResult())
+            return None
+        assert not isinstance(result, JobResult)
+        if self._is_current(duty):
+            self._record(duty.live, duty.instance, result)
+        return self._wind_up(duty)
+
+    def lose(self, duty: Attempt | Errand, cause: str, is_infrastructure: bool) -> None:
+        if isinstance(duty, Errand):
+            self._jobs.crashed(duty.row, cause)
+            return
+        if self._is_current(duty):
+            if is_infrastructure:
+                duty.live.run.lose(duty.instance, cause, now())
+            else:
+                duty.live.run.report(duty.instance, Failed(error=cause), now())
+        if callback := self._wind_up(duty):
+            self._jobs.queue(callback)
+
+    def save_logs(self, chunks: list[LogChunk]) -> None:
+        for chunk in chunks:
+            at = chunk.place
+            whose = {
+                "run_key": at.run_key,
+                "task_id": at.task_id,
+                "map_index": at.map_index,
+                "try_number": at.try_number,
+            }
+            if at.run_key:
+                logs.save(self._desk.batch, whose, at.stream, chunk.position, chunk.size, chunk.text, chunk.path)
+
+    def _is_current(self, attempt: Attempt) -> bool:
+        """False once it has been told to stop: what became of its instance is on record already."""
+        return attempt.instance.state is State.RUNNING
+
+    def _record(self, live: LiveRun, instance: Instance, outcome: Outcome) -> None:
+        desk, moment = self._desk, now()
+        for key, value in outcome.xcoms.items():
+            xcoms.save(desk.batch, instances.key_of(live.row.key, instance), key, value, moment)
+        if outcome.rendered or outcome.map_label:
+            label, rendered = outcome.map_label, outcome.rendered
+            live.notes[instance] = label and storable(label), rendered.decode() if rendered else None
+        match outcome:
+            case Succeeded():
+                for draft in outcome.asset_events:
+                    assets.publish(desk, draft, (live, instance))
+            case Failed():
+                outcome = replace(outcome, error=storable(outcome.error))
+            case Deferred(approval=question) if question:
+                approvals.ask(desk.batch, live.row.key, instance, question, moment)
+        live.run.report(instance, outcome, moment)
+
+    def _wind_up(self, attempt: Attempt) -> JobRow | None:
+        live, instance = attempt.live, attempt.instance
+        if instance.state is State.RESTARTING:
+            live.run.restart(instance, now())
+        live.run.touch(instance)  # Even unchanged, it now lets go of its limits.
+        self._runs.unsettled[live] = None
+        if event := callback_event(instance):
+            assert isinstance(attempt.work.order, Assignment)
+            return self._jobs.new(
+                TaskCallback(attempt=attempt.work.order, event=event, error=instance.error), live.row.key
+            )
+        return None
+
+
+def check_xcom_key(key: str) -> None:
+    if not key or len(key) > xcoms.MAX_KEY_LENGTH or "\0" in key:
+        raise BadInput(f"An XCom's key has 1 to {xcoms.MAX_KEY_LENGTH} characters and no NUL: {key[:60]!r}")

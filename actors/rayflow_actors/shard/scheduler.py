@@ -1,0 +1,211 @@
+"""A shard's memory from one load to the next, and what happens in a turn."""
+
+import itertools
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rayflow.errors import BadInput, Stale, Unavailable
+from rayflow.protocol import requests
+from rayflow.protocol.requests import Request
+from rayflow.rules.instances import NO_MEMO, Instance
+from rayflow.states import FINISHED
+from rayflow_actors import cluster, commands, messages
+from rayflow_actors.shard import assets, why
+from rayflow_actors.shard.attempts import Attempts
+from rayflow_actors.shard.desk import Desk
+from rayflow_actors.shard.jobs import Jobs
+from rayflow_actors.shard.live import Caller, LiveRun
+from rayflow_actors.shard.orders import Orders
+from rayflow_actors.shard.past import Past
+from rayflow_actors.shard.questions import Questions
+from rayflow_actors.shard.queues import Queues
+from rayflow_actors.shard.runs import Runs
+from rayflow_actors.shard.schedules import Schedules
+from rayflow_actors.shard.waits import Waits
+from rayflow_actors.shard.workers import Workers
+from rayflow_actors.wire import Call
+from rayflow_storage import asset_events, instances, jobs, pools, runs, xcoms
+
+# Ten thousand DAGs may be due in the same second, and workers should not wait for them all.
+_TIMERS_PER_TURN = 500
+_REVIEWS_PER_TURN = 100
+
+
+class Scheduler:
+    def __init__(self, desk: Desk) -> None:
+        self.desk = desk
+        self.is_closed = False
+        self.jobs = Jobs(desk)
+        self.runs = Runs(desk, self.jobs)
+        self.queues = Queues(desk.settings)
+        self.workers = Workers(desk, self.queues, self.jobs, Attempts(desk, self.runs, self.jobs))
+        self.waits = Waits(desk, self.runs)
+        self._past = Past(desk, self.runs)
+        self._schedules = Schedules(desk, self.runs, self.jobs)
+        orders, questions = Orders(desk, self.runs), Questions(desk, self.runs)
+
+        # Each of these answers by itself, when it is ready to.
+        self._conversations: dict[type, Callable[[Any, Call], None]] = {
+            messages.Next: self.workers.next,
+            messages.CheckIn: self.workers.check_in,
+        }
+        # From running code, which must show its token.
+        self._questions: dict[type, Callable[[Any, Caller], object]] = {
+            requests.PushXCom: questions.push_xcom,
+            requests.ListXComs: questions.list_xcoms,
+            requests.PullXComs: questions.pull_xcoms,
+            requests.FindRuns: questions.find_runs,
+            requests.FindInstances: questions.find_instances,
+            requests.FindTasks: questions.find_tasks,
+            requests.FindAssetEvents: questions.find_asset_events,
+        }
+        # About one DAG, which must be this shard's.
+        self._orders: dict[type, Callable[[Any], object]] = {
+            requests.TriggerRun: orders.trigger,
+            messages.TriggerRunFor: lambda passed: orders.trigger(passed.request, passed.attempt_id),
+            commands.RunNow: orders.run_now,
+            commands.SetPaused: orders.set_paused,
+            commands.CancelRun: orders.cancel,
+            commands.AnswerApproval: self.waits.answer,
+            commands.Why: self._why,
+        }
+        self._news: dict[type, Callable[[Any], object]] = {
+            messages.Gone: self.workers.gone,
+            messages.Allowance: self.workers.allow,
+            messages.CannotStart: self.workers.cannot_start,
+            messages.TriggerFired: self.waits.fired,
+            messages.AssetsArrived: self._assets_arrived,
+            commands.PostAssetEvent: lambda post: assets.publish(desk, post.event),
+            commands.DagsChanged: self._dags_changed,
+            commands.PoolsChanged: lambda _: self._tell_pools(),
+            commands.CloseIfIdle: lambda _: self._close_if_idle(),
+        }
+
+    def load(self) -> None:
+        desk = self.desk
+        for row in runs.unfinished(desk.connection, desk.partitions):
+            if desk.on_demand is None or row.queued_at >= desk.on_demand:
+                self.runs.restore(row)
+        for job in jobs.owed(desk.connection, desk.partitions):
+            if job.worker_id:
+                self.workers.restore_errand(job)
+            else:
+                self.jobs.queue(job)
+        self._dags_changed(commands.DagsChanged())
+        self._assets_arrived(messages.AssetsArrived())
+        self._settle()
+
+    def handle(self, request: Request[Any], call: Call) -> None:
+        kind = type(request)
+        if converse := self._conversations.get(kind):
+            converse(request, call)
+        elif ask := self._questions.get(kind):
+            reply = ask(request, self.caller(call.token))
+            if kind is requests.PushXCom:
+                self.desk.answer(call, reply)
+            else:
+                call.answer(reply)
+        elif carry_out := self._orders.get(kind):
+            if self.is_closed or not self.desk.owns(request.dag_id):  # type: ignore[attr-defined]
+                raise Unavailable("This shard no longer serves that DAG.")
+            self._settle()
+            self.desk.answer(call, carry_out(request))
+        elif hear := self._news.get(kind):
+            self.desk.answer(call, hear(request))
+        else:
+            raise BadInput(f"A shard does not answer {kind.__name__}.")
+
+    def caller(self, token: str | None) -> Caller:
+        if caller := token and (self.workers.caller(token) or self.waits.caller(token)):
+            return caller
+        raise Stale("This attempt has ended.")
+
+    def greet_dispatcher(self, address: str) -> None:
+        self.desk.tell(
+            cluster.DISPATCHER, messages.Hello(shard=self.desk.shard, address=address, workers=self.workers.busy)
+        )
+        self._tell_pools()
+        self.workers.greet_dispatcher()
+
+    def take_turn(self) -> None:
+        """Draw the consequences of all that has come in. The caller then commits the batch."""
+        desk = self.desk
+        # Reviews read the database, so they go before anything of this turn can have ended a run.
+        reviewed = list(itertools.islice(desk.to_review, _REVIEWS_PER_TURN))
+        for dag_id in reviewed:
+            del desk.to_review[dag_id]
+        for dag in desk.known_dags(reviewed) if reviewed else ():
+            spec = desk.graph(dag.version.spec_digest).spec
+            if desk.on_demand is None:
+                self._schedules.review(dag, spec)
+                self.waits.review_watchers(dag, spec)
+            self.runs.start_queued(dag, spec.max_active_runs)
+            self._past.review(dag.dag_id)
+        desk.timers.fire(time.time(), _TIMERS_PER_TURN)
+        self._settle()
+        self.workers.hand_out()
+        self._settle()
+
+    @property
+    def has_more_to_do(self) -> bool:
+        return bool(self.desk.to_review or self.queues.admission.changed)
+
+    def _settle(self) -> None:
+        while self.runs.unsettled or self.runs.to_refollow:
+            pending, refollowed = self.runs.unsettled, self.runs.to_refollow
+            self.runs.unsettled, self.runs.to_refollow = {}, {}
+            for live in pending:
+                self._store_changes(live)
+            for live in refollowed:
+                for instance in live.run.instances:
+                    self._follow(live, instance)
+            for live in pending:
+                if live not in self.runs.unsettled:
+                    self.runs.end_if_over(live)
+
+    def _store_changes(self, live: LiveRun) -> None:
+        batch, key, changes = self.desk.batch, live.row.key, live.run.take_changes()
+        for instance in changes.superseded:
+            instances.save_earlier_try(batch, key, instance)
+        for instance in changes.wiped:
+            xcoms.wipe(batch, key, instance)
+        for instance in changes.dropped:
+            instances.delete(batch, key, instance)
+            instance.memo = NO_MEMO
+            self._follow(live, instance)
+        for instance in changes.changed:
+            if live.run.instances.at(instance.node, instance.path) is instance:
+                instances.save(batch, key, instance, *live.notes.pop(instance, ()))
+            self._follow(live, instance)
+            if instance.state in FINISHED:
+                self._past.follow(live, instance)
+
+    def _follow(self, live: LiveRun, instance: Instance) -> None:
+        self.workers.follow(live, instance)
+        self.queues.follow(live, instance, in_worker=self.workers.has(instance))
+        self.waits.follow(live, instance)
+
+    def _why(self, request: commands.Why) -> list[commands.Waiting]:
+        live = self.runs.live(request.dag_id, request.run_id)
+        return list(why.explain(request, live, self.queues, self.workers)) if live else []
+
+    def _dags_changed(self, news: commands.DagsChanged) -> None:
+        desk = self.desk
+        if news.dag_ids is not None:
+            desk.to_review |= dict.fromkeys(filter(desk.owns, news.dag_ids))
+        elif desk.on_demand is None:
+            self._schedules.load()
+            desk.to_review |= dict.fromkeys(asset_events.dags_with_watchers(desk.connection, desk.partitions))
+
+    def _assets_arrived(self, news: messages.AssetsArrived) -> None:
+        desk = self.desk
+        dag_ids = news.dag_ids or asset_events.dags_with_deliveries(desk.connection, desk.partitions)
+        desk.to_review |= dict.fromkeys(filter(desk.owns, dag_ids))
+
+    def _tell_pools(self) -> None:
+        self.desk.tell(cluster.DISPATCHER, messages.PoolSlots(slots=pools.slots(self.desk.connection)))
+
+    def _close_if_idle(self) -> bool:
+        self.is_closed = self.is_closed or not (self.runs.dags or self.jobs.ready or self.workers.busy)
+        return self.is_closed

@@ -1,0 +1,245 @@
+"""A shard as a process: its lease, its connections, and the loop that commits."""
+
+import asyncio
+import gc
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import ray
+from sqlalchemy.exc import DBAPIError
+
+from rayflow.errors import BadInput, RayflowError, Stale, Unavailable
+from rayflow.protocol.requests import Request, TriggerRun
+from rayflow.rules.partitions import shard_of
+from rayflow.settings import Settings
+from rayflow_actors import cluster, wire
+from rayflow_actors.commands import GetStatus, ShardStatus
+from rayflow_actors.messages import AssetsArrived, TriggerRunFor
+from rayflow_actors.shard.desk import Desk
+from rayflow_actors.shard.scheduler import Scheduler
+from rayflow_storage import leases
+from rayflow_storage.batch import Committer
+from rayflow_storage.database import Database
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.25
+_LONGEST_SLEEP = 5  # Timers go by the time of day, which can jump.
+
+
+class Term:
+    """One stretch of a shard's work: from taking the lease until the database lets it down."""
+
+    def __init__(
+        self, site: cluster.Site, database: Database, lease: leases.Lease, make_desk: Callable[..., Desk]
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.over: asyncio.Future[None] = self._loop.create_future()
+        self._site, self._database, self._lease = site, database, lease
+        self._connection = database.engine.connect()
+        self._committer = Committer(database, self._connection, lease)
+        self._desk = make_desk(self._connection, lease, send=self._send)
+        self._scheduler = Scheduler(self._desk)
+        self._peers: set[wire.Peer] = set()
+        self._tethers: dict[str, wire.Tether] = {}
+        self._forwarding: set[asyncio.Task[None]] = set()
+        self._turn_is_due = False
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_time = 0.0
+
+    def begin(self) -> None:
+        self._scheduler.load()
+        self._tether(cluster.DISPATCHER, partial(self._scheduler.greet_dispatcher, self._lease.address))
+        for other in range(self._lease.shards):
+            if other != self._lease.shard:
+                # A nudge to or from either of us may have been lost while we were apart.
+                name = cluster.shard_name(other)
+                self._tether(name, partial(self._desk.tell, name, AssetsArrived()))
+        self._want_turn()
+
+    def close(self) -> None:
+        self.over.cancel()
+        for tether in self._tethers.values():
+            tether.cut()
+        for peer in list(self._peers):
+            peer.close()
+        self._connection.invalidate()
+
+    def handle(self, request: Request[Any], call: wire.Call) -> None:
+        if self.over.done():
+            return call.peer.close()
+        self._peers.add(call.peer)
+        self._want_turn()
+        try:
+            if isinstance(request, GetStatus):
+                call.answer(self._status())
+            elif isinstance(request, TriggerRun) and call.token:
+                self._trigger_for_task(request, call)
+            else:
+                self._scheduler.handle(request, call)
+        except RayflowError:
+            raise
+        except Exception as error:
+            if _is_about_a_value(error):
+                raise BadInput(f"The request holds a value that the database cannot take: {error}") from error
+            self._fail(error)
+
+    def hung_up(self, peer: wire.Peer) -> None:
+        self._peers.discard(peer)
+        if not self.over.done():
+            self._scheduler.workers.hung_up(peer)
+
+    def _status(self) -> ShardStatus:
+        scheduler = self._scheduler
+        if not leases.stands(self._connection, self._lease):
+            self._fail(Stale(f"Another process has taken over shard {self._lease.shard}."))
+        return ShardStatus(
+            shard=self._lease.shard,
+            shards=self._lease.shards,
+            on_demand=self._desk.on_demand is not None,
+            has_dispatcher=self._tethers[cluster.DISPATCHER].peer is not None,
+            runs=sum(len(dag.runs) for dag in scheduler.runs.dags.values()),
+            busy_workers=len(scheduler.workers.busy),
+            queued=scheduler.queues.admission.total(),
+        )
+
+    def _trigger_for_task(self, request: TriggerRun, call: wire.Call) -> None:
+        self._scheduler.caller(call.token)
+        passed = TriggerRunFor(dag_id=request.dag_id, request=request, attempt_id=str(call.token))
+        if self._desk.owns(request.dag_id):
+            return self._scheduler.handle(passed, call)
+        owner = self._tethers[cluster.shard_name(shard_of(request.dag_id, self._lease.shards))].peer
+        if owner is None:
+            raise Unavailable("The shard of that DAG is away.")
+
+        async def forward() -> None:
+            try:
+                call.answer(await owner.ask(passed))
+            except RayflowError as refusal:
+                call.refuse(refusal)
+
+        task = self._loop.create_task(forward())
+        self._forwarding.add(task)
+        task.add_done_callback(self._forwarding.discard)
+
+    # Other actors
+
+    def _send(self, name: str, request: Request[None]) -> None:
+        if name not in self._tethers:
+            self._tether(name, self._scheduler.waits.greet_triggerer)  # Only that one is left until it is needed.
+        self._tethers[name].tell(request)
+
+    def _tether(self, name: str, greet: Callable[[], None]) -> None:
+        find: Callable[[], Any] = partial(ray.get_actor, name)
+        if name == cluster.TRIGGERER and self._desk.on_demand:
+            find = partial(cluster.ensure, cluster.Triggerer, name, self._site)
+
+        def on_connect() -> None:
+            self._guarded(greet)
+            self._want_turn()
+
+        locate = partial(asyncio.to_thread, cluster.address_of, find)
+        self._tethers[name] = wire.Tether(locate, self._site.secret, self, on_connect)
+
+    # Turns
+
+    def _want_turn(self) -> None:
+        # All requests that have arrived are handled before it, and so share its commit.
+        if not self._turn_is_due:
+            self._turn_is_due = True
+            self._loop.call_soon(self._guarded, self._take_turn)
+
+    def _take_turn(self) -> None:
+        self._turn_is_due = False
+        self._scheduler.take_turn()
+        if self._desk.batch:
+            self._committer.commit(self._desk.batch)
+        self._desk.end_turn()
+        if self._scheduler.has_more_to_do:
+            self._want_turn()
+        elif (due := self._desk.timers.next_due()) and (self._alarm is None or due < self._alarm_time):
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm_time = due
+            self._alarm = self._loop.call_later(min(due - time.time(), _LONGEST_SLEEP), self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._want_turn()
+
+    def _guarded(self, action: Callable[[], None]) -> None:
+        try:
+            if not self.over.done():
+                action()
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        if not self.over.done():
+            self.over.set_exception(error)
+
+
+def _is_about_a_value(error: Exception) -> bool:
+    """Whether a driver refused a parameter of a query, such as text with a NUL. Queries come before any change."""
+    cause = getattr(error, "orig", error)
+    return isinstance(cause, OverflowError) or "NUL (0x00)" in str(cause) or type(cause).__name__ == "DataError"
+
+
+class _Door:
+    """Sends requests to the term that is on, and turns them away between terms."""
+
+    term: Term | None = None
+
+    def handle(self, request: Request[Any], call: wire.Call) -> None:
+        if self.term is None:
+            raise Unavailable("The scheduler cannot reach its database.")
+        self.term.handle(request, call)
+
+    def hung_up(self, peer: wire.Peer) -> None:
+        if self.term:
+            self.term.hung_up(peer)
+
+
+async def serve(
+    ready: Callable[[str], None],
+    site: cluster.Site,
+    settings: Settings,
+    shard: int,
+    shards: int,
+    on_demand: datetime | None,
+) -> None:
+    # A big run is hundreds of thousands of long-lived objects, which frequent collections would only walk again.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    database = Database(settings.database_url.get_secret_value())
+    door = _Door()
+    _, address = await wire.listen(cluster.own_host(), site.secret, door)
+    make_desk = partial(Desk, settings=settings, on_demand=on_demand)
+    complaint = ""
+    while True:
+        term = None
+        try:
+            with database.reachable():
+                with database.write() as connection:
+                    # A new epoch each time: a commit that was in doubt cannot land after the load.
+                    lease = leases.take(connection, shard=shard, shards=shards, address=address, secret=site.secret)
+                term = Term(site, database, lease, make_desk)
+                term.begin()
+                door.term, complaint = term, ""
+                ready(address)
+                await term.over
+        except Stale:
+            raise
+        except (Unavailable, DBAPIError) as error:
+            if str(error) != complaint:
+                log.warning("Shard %d waits for its database: %s", shard, complaint := str(error))
+        finally:
+            door.term = None
+            if term:
+                term.close()
+        database.close()
+        await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,296 @@
+"""The workers that serve this shard: what each has in hand, and how many more are needed."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from rayflow.protocol.work import Failed, JobResult
+from rayflow.rules.instances import Instance
+from rayflow.rules.lanes import JOBS, Lane
+from rayflow.states import TaskInstanceState as State
+from rayflow_actors import cluster
+from rayflow_actors.messages import Allowance, CannotStart, CheckIn, Demand, Gone, Kill, Next
+from rayflow_actors.shard.attempts import Attempt, Attempts, Errand
+from rayflow_actors.shard.desk import Desk, now
+from rayflow_actors.shard.jobs import Jobs
+from rayflow_actors.shard.live import Caller, LiveRun
+from rayflow_actors.shard.queues import Queues
+from rayflow_actors.wire import Call, Peer
+from rayflow_storage.jobs import JobRow
+
+LINGER = timedelta(seconds=1)  # How long a worker with nothing to do keeps its slot, unless someone else wants it.
+CHECK_IN = timedelta(seconds=1)
+_LOWER_DEMAND_AFTER = timedelta(milliseconds=20)
+
+
+@dataclass(eq=False, slots=True)
+class Worker:
+    id: str
+    lane: Lane
+    duty: Attempt | Errand | None = None
+    last_run: LiveRun | None = None
+    waiting: Call | None = None  # Its `Next`, while there is no answer.
+    checking_in: Call | None = None
+    must_stop: bool = False
+
+
+class Workers:
+    def __init__(self, desk: Desk, queues: Queues, jobs: Jobs, attempts: Attempts) -> None:
+        self.allowances: dict[Lane, Allowance] = {}
+        self._desk, self._queues, self._jobs, self._attempts = desk, queues, jobs, attempts
+        self._workers: dict[str, Worker] = {}
+        self._by_token: dict[str, Worker] = {}
+        self._by_instance: dict[Instance, Worker] = {}
+        self._present: Counter[Lane] = Counter()
+        self._idle: defaultdict[Lane, dict[Worker, None]] = defaultdict(dict)
+        self._changed: set[Lane] = set()
+        self._demands: dict[Lane, Demand] = {}  # As the dispatcher was last told.
+        self._lowering: set[Lane] = set()
+
+    @property
+    def busy(self) -> list[str]:
+        return [worker.id for worker in self._by_token.values()]
+
+    def has(self, instance: Instance) -> bool:
+        return instance in self._by_instance
+
+    def caller(self, token: str) -> Caller | None:
+        worker = self._by_token.get(token)
+        return self._attempts.caller(worker.duty) if worker and worker.duty else None
+
+    # What is loaded, and what the rules have changed
+
+    def restore_errand(self, row: JobRow) -> None:
+        assert row.worker_id
+        self._assign(self._worker(row.worker_id, JOBS), self._attempts.errand(row, row.worker_id))
+
+    def follow(self, live: LiveRun, instance: Instance) -> None:
+        worker = self._by_instance.get(instance)
+        if worker is None:
+            # It was stored so, and its worker has yet to come back.
+            if instance.state in (State.RUNNING, State.RESTARTING) and instance.worker_id:
+                worker = self._worker(instance.worker_id, self._queues.lane(instance.node))
+                self._assign(worker, self._attempts.resume(live, instance))
+        if worker and instance.state is not State.RUNNING:
+            self._stop(worker)
+
+    # Requests
+
+    def next(self, request: Next, call: Call) -> None:
+        worker = self._worker(request.worker_id, request.lane)
+        report, duty, callback = request.report, worker.duty, None
+        if report and duty and duty.work.token == report.token:
+            self._attempts.check(report.result)
+            self._attempts.save_logs(report.logs)
+            self._relieve(worker)
+            callback = self._attempts.end(duty, report.result)
+        elif duty:
+            self._repeat(worker, duty, call)
+            return
+        elif report:
+            self._attempts.save_logs(report.logs)
+
+        if callback:
+            self._hand_over(worker, self._attempts.errand(callback, worker.id), call)
+        elif request.leaving:
+            self._dismiss(worker, call)
+            self._announce(worker.lane)  # Or the dispatcher would start a process in its place for nothing.
+        else:
+            worker.waiting = call
+            self._idle[worker.lane][worker] = None
+            self._changed.add(worker.lane)
+
+    def _repeat(self, worker: Worker, duty: Attempt | Errand, call: Call) -> None:
+        """The worker never got the answer that held its work, so that work has not begun."""
+        if worker.must_stop:
+            self._relieve(worker)
+            self._attempts.end(duty, Failed(error="It was stopped before it began."))
+            self._dismiss(worker, call)
+        else:
+            self._desk.answer(call, duty.work)
+
+    def check_in(self, request: CheckIn, call: Call) -> None:
+        worker = self._workers.get(request.worker_id)
+        if worker is None:
+            # Its attempt was stopped before this shard started, or it has just reported.
+            self._desk.answer(call, True)
+            self._desk.timers.set_once((request.worker_id, "force"), self._after_grace(), self._force)
+        elif worker.duty and worker.duty.work.token == call.token:
+            self._attempts.save_logs(request.logs)
+            worker.checking_in = call
+            # One that has much to say is not kept waiting.
+            is_urgent = worker.must_stop or any(chunk.size > 2**20 for chunk in request.logs)
+            self._desk.timers.set((worker, "check in"), now() if is_urgent else now() + CHECK_IN, self._check_out)
+        else:
+            self._desk.answer(call, False)
+
+    def gone(self, news: Gone) -> None:
+        self._attempts.save_logs(news.last_output)
+        self._desk.timers.cancel((news.worker_id, "force"))
+        if worker := self._workers.get(news.worker_id):
+            if duty := worker.duty:
+                self._relieve(worker)
+                self._attempts.lose(duty, news.cause, news.is_infrastructure)
+            self._forget(worker)
+
+    def hung_up(self, peer: Peer) -> None:
+        for idle in list(self._idle.values()):
+            for worker in [worker for worker in idle if worker.waiting and worker.waiting.peer is peer]:
+                self._forget(worker)
+
+    def allow(self, allowance: Allowance) -> None:
+        self.allowances[allowance.lane] = allowance
+        self._changed.add(allowance.lane)
+
+    def cannot_start(self, news: CannotStart) -> None:
+        while duty := self._take(news.lane, worker_id=None):
+            failure = Failed(error=news.cause) if isinstance(duty, Attempt) else JobResult(error=news.cause)
+            if callback := self._attempts.end(duty, failure):
+                self._jobs.queue(callback)
+
+    def greet_dispatcher(self) -> None:
+        self.allowances.clear()
+        self._changed.update(self._demands)
+        self._demands.clear()
+
+    # Once a turn
+
+    def hand_out(self) -> None:
+        """Give work to the workers that wait for it, and tell the dispatcher how many are needed."""
+        lanes = self._changed | self._queues.admission.changed
+        if self._jobs.ready:
+            lanes.add(JOBS)
+        for lane in lanes:
+            if idle := self._idle.get(lane):
+                self._match(lane, idle)
+            wanted, told = self._demand(lane), self._demands.get(lane)
+            if told is None or wanted.wanted > told.wanted or wanted.rank > told.rank:
+                self._announce(lane)
+            elif wanted != told and lane not in self._lowering:
+                # Demand dips between any two tasks of a chain, and that is no news.
+                self._lowering.add(lane)
+                self._desk.timers.set(lane, now() + _LOWER_DEMAND_AFTER, self._announce)
+        self._changed.clear()
+        self._queues.admission.changed.clear()
+
+    def _match(self, lane: Lane, idle: dict[Worker, None]) -> None:
+        allowance = self.allowances.get(lane)
+        while idle and allowance and allowance.workers is not None and self._present[lane] > allowance.workers:
+            self._send_home(next(iter(idle)))
+        if lane == JOBS:
+            while idle and self._jobs.ready:
+                worker = next(reversed(idle))
+                self._hand_over(worker, self._attempts.errand(self._jobs.ready.popleft(), worker.id), worker.waiting)
+        else:
+            # A worker has the file of its last run loaded. Failing that, the latest to ask is the warmest.
+            familiar = {worker.last_run: worker for worker in idle}
+            taken = [found for _ in range(len(idle)) if (found := self._queues.take(lane))]
+            pairs = [(familiar.pop(live, None), live, instance) for live, instance in taken]
+            for known, live, instance in sorted(pairs, key=lambda pair: pair[0] is None):
+                worker = known or next(reversed(idle))
+                self._hand_over(worker, self._attempts.start(live, instance, worker.id), worker.waiting)
+        for worker in idle:
+            self._desk.timers.set_once(worker, now() + LINGER, self._send_home)
+
+    def _take(self, lane: Lane, worker_id: None) -> Attempt | Errand | None:
+        if lane == JOBS:
+            return self._attempts.errand(self._jobs.ready.popleft(), worker_id) if self._jobs.ready else None
+        found = self._queues.take(lane)
+        return found and self._attempts.start(*found, worker_id)
+
+    def _demand(self, lane: Lane) -> Demand:
+        admission = self._queues.admission
+        queued = len(self._jobs.ready) if lane == JOBS else admission.length(lane)
+        wanted = self._present[lane] - len(self._idle.get(lane, ())) + queued
+        if wanted > 2 * self._present[lane] + 64:
+            wanted = 1 << (wanted.bit_length() - 1)  # Far more than it can get, so the exact number is no news either.
+        told, rank = self._demands.get(lane), admission.rank(lane)
+        return Demand(lane=lane, wanted=wanted, rank=rank if rank is not None else told.rank if told else 0)
+
+    def _announce(self, lane: Lane) -> None:
+        self._lowering.discard(lane)
+        demand = self._demand(lane)
+        if demand != self._demands.get(lane, Demand(lane=lane, wanted=0, rank=0)):
+            self._desk.tell(cluster.DISPATCHER, demand)
+        if demand.wanted:
+            self._demands[lane] = demand
+        else:
+            self._demands.pop(lane, None)
+
+    # One worker
+
+    def _worker(self, worker_id: str, lane: Lane) -> Worker:
+        worker = self._workers.get(worker_id)
+        if worker is None:
+            worker = self._workers[worker_id] = Worker(worker_id, lane)
+            self._present[lane] += 1
+            self._desk.timers.cancel((worker_id, "force"))
+        elif worker.lane != lane:  # It was restored from a row, which does not say.
+            self._present.update({worker.lane: -1, lane: +1})
+            self._changed.add(worker.lane)
+            worker.lane = lane
+        return worker
+
+    def _assign(self, worker: Worker, duty: Attempt | Errand) -> None:
+        worker.duty = duty
+        self._by_token[duty.work.token] = worker
+        self._changed.add(worker.lane)
+        if isinstance(duty, Attempt):
+            self._by_instance[duty.instance], worker.last_run = worker, duty.live
+
+    def _hand_over(self, worker: Worker, duty: Attempt | Errand, call: Call | None) -> None:
+        assert call
+        self._stop_waiting(worker)
+        self._assign(worker, duty)
+        self._desk.answer(call, duty.work)
+
+    def _relieve(self, worker: Worker) -> None:
+        assert worker.duty
+        del self._by_token[worker.duty.work.token]
+        if isinstance(worker.duty, Attempt):
+            del self._by_instance[worker.duty.instance]
+        if worker.must_stop:
+            self._desk.timers.cancel((worker.id, "force"))
+        worker.duty, worker.must_stop = None, False
+        self._check_out((worker, "check in"))
+
+    def _stop(self, worker: Worker) -> None:
+        if not worker.must_stop:
+            worker.must_stop = True
+            self._check_out((worker, "check in"))
+            self._desk.timers.set((worker.id, "force"), self._after_grace(), self._force)
+
+    def _after_grace(self) -> datetime:
+        return now() + timedelta(seconds=self._desk.settings.stop_grace)
+
+    def _force(self, key: tuple[str, str]) -> None:
+        self._desk.tell(cluster.DISPATCHER, Kill(worker_id=key[0]))
+
+    def _check_out(self, key: tuple[Worker, str]) -> None:
+        worker = key[0]
+        if worker.checking_in:
+            self._desk.timers.cancel(key)
+            self._desk.answer(worker.checking_in, worker.must_stop)
+            worker.checking_in = None
+
+    def _stop_waiting(self, worker: Worker) -> None:
+        if worker.waiting:
+            worker.waiting = None
+            del self._idle[worker.lane][worker]
+            self._desk.timers.cancel(worker)
+
+    def _send_home(self, worker: Worker) -> None:
+        assert worker.waiting
+        self._dismiss(worker, worker.waiting)
+
+    def _dismiss(self, worker: Worker, call: Call) -> None:
+        self._forget(worker)
+        self._desk.answer(call, None)
+
+    def _forget(self, worker: Worker) -> None:
+        self._stop_waiting(worker)
+        del self._workers[worker.id]
+        self._present[worker.lane] -= 1
+        self._changed.add(worker.lane)

@@ -1,0 +1,1 @@
+"""The remote function: what runs in a Ray worker, around `rayflow.runtime`."""

@@ -1,0 +1,121 @@
+"""Output of work in progress.
+
+Descriptors 1 and 2 lead to a file on the node, so that what C code and subprocesses write is caught, and is still there
+if the process dies. The file's first line is a header that says where the rest belongs and how much has been sent.
+"""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from rayflow.sdk.masking import redact
+from rayflow_actors.messages import LogChunk, LogPlace
+from rayflow_storage.files import Files
+
+MAX_INLINE = 16 * 2**10
+MAX_CHUNK = 8 * 2**20
+_HEADER_SIZE = 2048  # A task id has at most 250 characters.
+_LIBC = ctypes.CDLL(None)
+
+
+class _Header(msgspec.Struct, array_like=True):
+    place: LogPlace
+    sent: int
+
+
+def spool_path(node_folder: Path, worker_id: str) -> Path:
+    return node_folder / "output" / worker_id
+
+
+class Spool:
+    def __init__(self, path: Path, files: Files) -> None:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path = path
+        self._files = files
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._header: _Header | None = None
+
+    def capture(self) -> None:
+        """Until `release`, send this process's output here."""
+        self._originals = os.dup(1), os.dup(2)
+        self._appender = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        os.ftruncate(self._file, _HEADER_SIZE)
+
+    def release(self) -> None:
+        for descriptor, original in enumerate(self._originals, 1):
+            os.dup2(original, descriptor)
+            os.close(original)
+        os.close(self._appender)
+        self.discard()
+
+    def discard(self) -> None:
+        os.close(self._file)
+        self._path.unlink(missing_ok=True)
+
+    def begin(self, place: LogPlace) -> None:
+        # Each time, since the last task may have closed or redirected them.
+        os.dup2(self._appender, 1)
+        os.dup2(self._appender, 2)
+        self._header = _Header(place, 0)
+        self._write_header()
+
+    def so_far(self) -> list[LogChunk]:
+        """The next whole lines that have not been sent. They count as sent once `confirm` is called."""
+        assert self._header
+        data = os.pread(self._file, MAX_CHUNK, _HEADER_SIZE + self._header.sent)
+        # Cutting a line could cut a secret or a character in two. Progress bars end theirs with a carriage return.
+        whole = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1] or (data if len(data) == MAX_CHUNK else b"")
+        return [self._chunk(self._header.sent, whole)] if whole else []
+
+    def confirm(self, chunks: list[LogChunk]) -> None:
+        if chunks and self._header:
+            self._header.sent = chunks[-1].position + chunks[-1].size
+            self._write_header()
+
+    def end(self) -> list[LogChunk]:
+        """All that has not been sent."""
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(ValueError, OSError):
+                stream.flush()
+        _LIBC.fflush(None)
+        if os.lseek(self._file, 0, os.SEEK_END) <= _HEADER_SIZE:
+            return []
+        chunks = list(self._rest())
+        os.ftruncate(self._file, _HEADER_SIZE)
+        return chunks
+
+    def salvage(self) -> list[LogChunk]:
+        """What a process that has died left unsent."""
+        with suppress(msgspec.DecodeError):
+            self._header = msgspec.json.decode(os.pread(self._file, _HEADER_SIZE, 0), type=_Header)
+        return list(self._rest()) if self._header else []
+
+    def _rest(self) -> Iterator[LogChunk]:
+        assert self._header
+        end = os.lseek(self._file, 0, os.SEEK_END) - _HEADER_SIZE  # A child that lives on may never stop writing.
+        while end - self._header.sent > MAX_CHUNK:
+            chunks = self.so_far()
+            self._header.sent += chunks[0].size
+            yield from chunks
+        if (size := end - self._header.sent) > 0:
+            yield self._chunk(self._header.sent, os.pread(self._file, size, _HEADER_SIZE + self._header.sent))
+
+    def _chunk(self, position: int, data: bytes) -> LogChunk:
+        assert self._header
+        place = self._header.place
+        text = redact(data.decode(errors="replace")).replace("\0", "\ufffd")
+        if len(data) > MAX_INLINE:
+            path = f"logs/{place.run_key}/{place.stream}-{position}.log"
+            # If storage is away, the database takes the text: a log is no reason to lose an outcome.
+            with suppress(Exception):
+                self._files.write(path, [text.encode()])
+                return LogChunk(place=place, position=position, size=len(data), path=path)
+        return LogChunk(place=place, position=position, size=len(data), text=text)
+
+    def _write_header(self) -> None:
+        os.pwrite(self._file, msgspec.json.encode(self._header).ljust(_HEADER_SIZE), 0)

@@ -1,0 +1,139 @@
+"""One call of the remote function: it takes work from a shard until there is none, or the slot is wanted back."""
+
+import faulthandler
+import os
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+
+import psutil
+import ray
+
+from rayflow.errors import BadInput
+from rayflow.protocol.work import Assignment, Failed, JobResult, Outcome
+from rayflow.rules.lanes import Lane
+from rayflow.runtime.runner import Runner
+from rayflow_actors.cluster import Site
+from rayflow_actors.messages import CheckIn, Next, Report, Work
+from rayflow_actors.worker.link import AttemptLink, ShardLines
+from rayflow_actors.worker.output import Spool, spool_path
+from rayflow_actors.worker.remote import values_folder
+from rayflow_actors.worker.spill import ObjectSpill, forget_shared
+from rayflow_storage.files import Files
+from rayflow_storage.snapshots import Checkouts
+
+_CHECK_IN_AFTER = 0.25  # Shorter work ends before anyone could want its log or stop it.
+
+
+class _Process:
+    """What outlives a shift."""
+
+    def __init__(self, site: Site) -> None:
+        os.nice(10)  # Tasks yield to the control plane.
+        faulthandler.enable(2)  # A crash then leaves its Python stack in the log.
+        # Ray is running here already, and a task that shut it down would end its own worker.
+        ray.init = partial(ray.init, ignore_reinit_error=True)
+        ray.shutdown = lambda *args, **kwargs: None
+        self.files = Files(site.storage_url)
+        self.runner = Runner(Checkouts(self.files, site.node_folder / "code"))
+        self.lines: dict[int, ShardLines] = {}
+
+
+_process: _Process | None = None
+
+
+def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: str) -> None:
+    global _process
+    if not lane.num_gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray would leave it all of the node's.
+    process = _process = _process or _Process(site)
+    lines = process.lines.setdefault(shard, ShardLines(site, shard))
+    lines.address = address
+    spool = Spool(spool_path(site.node_folder, worker_id), process.files)
+    spool.capture()
+    attendant = _Attendant(worker_id, lines, spool, process.runner)
+    try:
+        work = lines.call(Next(worker_id=worker_id, lane=lane))
+        while work:
+            spool.begin(work.log)
+            attendant.attend(work)
+            result = _do(work, process, lines)
+            attendant.dismiss()
+            leaving = lane.isolated or process.runner.spent
+            hand_in = partial(Next, worker_id=worker_id, lane=lane, leaving=leaving)
+            logs = spool.end()
+            try:
+                work = lines.call(hand_in(report=Report(work.token, result, logs)))
+            except (BadInput, UnicodeError, TypeError, OverflowError) as error:  # It cannot be encoded or stored.
+                problem = ascii(f"The task's outcome cannot be recorded: {error}")
+                result = Failed(error=problem) if isinstance(work.order, Assignment) else JobResult(error=problem)
+                work = lines.call(hand_in(report=Report(work.token, result, logs)))
+    finally:
+        attendant.close()
+        spool.release()
+        forget_shared()
+    if process.runner.spent:
+        _retire()
+
+
+def _do(work: Work, process: _Process, lines: ShardLines) -> Outcome | JobResult:
+    link = AttemptLink(lines, work.token)
+    spill = ObjectSpill(process.files, values_folder(work.log.run_key) + work.token)
+    if isinstance(work.order, Assignment):
+        return process.runner.run(work.order, link, spill)
+    return process.runner.run_job(work.order, link, spill)
+
+
+def _retire() -> None:
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.kill()
+    os._exit(0)
+
+
+class _Attendant:
+    """A thread beside work that takes a while: it sends the output so far, and hears when the work must stop."""
+
+    def __init__(self, worker_id: str, lines: ShardLines, spool: Spool, runner: Runner) -> None:
+        self._worker_id, self._lines, self._spool, self._runner = worker_id, lines, spool, runner
+        self._lock = threading.Lock()  # Held to touch the spool or the runner, so that neither has moved on.
+        self._work: Work | None = None
+        self._closed = threading.Event()
+        threading.Thread(target=self._run, name="rayflow-attendant", daemon=True).start()
+
+    def attend(self, work: Work) -> None:
+        self._work = work
+
+    def dismiss(self) -> None:
+        with self._lock:
+            self._work = None
+
+    def close(self) -> None:
+        self.dismiss()
+        self._closed.set()
+
+    def _run(self) -> None:
+        seen = None
+        while not self._closed.wait(_CHECK_IN_AFTER):
+            if seen and seen is self._work:
+                self._stay_with(seen)
+            seen = self._work
+
+    def _stay_with(self, work: Work) -> None:
+        has_interrupted = False
+        while True:
+            with self._lock:
+                if self._work is not work:
+                    return
+                logs = self._spool.so_far()
+            must_stop = self._lines.call(CheckIn(worker_id=self._worker_id, logs=logs), work.token)
+            with self._lock:
+                if self._work is not work:
+                    return
+                self._spool.confirm(logs)
+                if must_stop and not has_interrupted:
+                    has_interrupted = True
+                    self._runner.interrupt()
+            if must_stop:
+                time.sleep(_CHECK_IN_AFTER)

@@ -1,0 +1,67 @@
+"""What a worker must hold to run a task. Tasks that need the same may follow each other in one worker."""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
+
+if TYPE_CHECKING:  # Workers import this module, and should not pay for pydantic.
+    from rayflow.settings import Queue
+    from rayflow.spec import TaskSpec
+
+_T = TypeVar("_T")
+
+
+class Lane(Struct, frozen=True, array_like=True, cache_hash=True):
+    queue: str
+    num_cpus: float = 0
+    num_gpus: float = 0
+    memory: int = 0
+    accelerator_type: str | None = None
+    resources: tuple[tuple[str, float], ...] = ()
+    runtime_env: str | None = None  # JSON.
+    isolated: bool = False  # A new process for each attempt.
+    pools: tuple[tuple[str, int], ...] = ()
+
+
+# These two hold none of Ray's resources and have limits of their own: a full cluster does not delay an alert, and
+# sensors that wait inside their processes cannot crowd other tasks out.
+JOBS = Lane("(callbacks)")
+SENSOR_QUEUE = "(sensors)"
+OWN_LIMITS = {JOBS.queue: 4, SENSOR_QUEUE: 32}
+
+
+def lane_for(task: "TaskSpec", queue: "Queue") -> Lane:
+    asked = task.resources
+    runtime_env = _merged(queue.runtime_env or {}, asked.runtime_env or {})
+    num_gpus = _either(asked.num_gpus, queue.num_gpus)
+    environment = json.dumps(runtime_env, sort_keys=True) if runtime_env else None
+    # CUDA gives memory back only when its process ends.
+    isolated = num_gpus > 0 or _either(asked.isolated, queue.isolated)
+    pools = tuple(sorted(task.pools.items()))
+    asks_for_resources = asked.num_cpus or num_gpus or asked.memory or asked.accelerator_type or asked.custom
+    if task.sensor and task.queue == "default" and not asks_for_resources:
+        return Lane(SENSOR_QUEUE, runtime_env=environment, isolated=isolated, pools=pools)
+    return Lane(
+        task.queue,
+        _either(asked.num_cpus, queue.num_cpus),
+        num_gpus,
+        _either(asked.memory, queue.memory),
+        _either(asked.accelerator_type, queue.accelerator_type),
+        tuple(sorted((queue.resources | asked.custom).items())),
+        environment,
+        isolated,
+        pools,
+    )
+
+
+def _either(own: _T | None, queues: _T) -> _T:
+    return queues if own is None else own
+
+
+def _merged(queues: Mapping[str, object], own: Mapping[str, object]) -> dict[str, object]:
+    merged = {**queues, **own}
+    if isinstance(inherited := queues.get("env_vars"), dict) and isinstance(added := own.get("env_vars"), dict):
+        merged["env_vars"] = inherited | added
+    return merged

@@ -1,0 +1,132 @@
+"""How the cluster's resources, the pools and the queues' limits are shared between lanes and shards."""
+
+import heapq
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from rayflow.rules.lanes import Lane
+
+UNIT = 10_000  # Amounts are whole ten-thousandths, as in Ray, so that sums are exact.
+POOL, QUEUE = "pool:", "queue:"
+
+Amounts = Mapping[str, int]
+
+
+def amounts(resources: Mapping[str, float]) -> dict[str, int]:
+    return {name: round(amount * UNIT) for name, amount in resources.items() if amount}
+
+
+def node_needs(lane: Lane) -> dict[str, int]:
+    """What one worker takes from its node, under Ray's names."""
+    accelerator = {f"accelerator_type:{lane.accelerator_type}": 0.001} if lane.accelerator_type else {}
+    return amounts(
+        {"CPU": lane.num_cpus, "GPU": lane.num_gpus, "memory": lane.memory} | dict(lane.resources) | accelerator
+    )
+
+
+def needs(lane: Lane) -> dict[str, int]:
+    return node_needs(lane) | amounts({QUEUE + lane.queue: 1} | {POOL + name: slots for name, slots in lane.pools})
+
+
+def impossible(lane: Lane, nodes: Sequence[Amounts], pools: Mapping[str, int]) -> str | None:
+    """Why the lane could not get a worker even if nothing else ran."""
+    for name, slots in lane.pools:
+        if name not in pools:
+            return f"there is no pool {name!r} (add it under [pools] in rayflow.toml)"
+        if 0 <= pools[name] < slots:
+            return f"it needs {slots} of the slots of pool {name!r}, which has {pools[name]}"
+    wanted = node_needs(lane)
+    if any(all(node.get(name, 0) >= amount for name, amount in wanted.items()) for node in nodes):
+        return None
+    lacking = {name: amount for name, amount in wanted.items() if all(node.get(name, 0) < amount for node in nodes)}
+    return "no node has " + " and ".join(_describe(name, amount) for name, amount in (lacking or wanted).items())
+
+
+def _describe(name: str, amount: int) -> str:
+    count = amount / UNIT
+    if name == "memory":
+        return f"{count / 2**30:.3g} GiB of memory"
+    if name in ("CPU", "GPU"):
+        return f"{count:g} {name}{'' if count == 1 else 's'}"
+    if name.startswith("accelerator_type:"):
+        return f"an accelerator of type {name.partition(':')[2]}"
+    return f"{count:g} of the resource {name!r}"
+
+
+def explain_full(name: str) -> str:
+    if name.startswith(POOL):
+        return f"pool {name.removeprefix(POOL)!r} is full"
+    if name.startswith(QUEUE):
+        return f"queue {name.removeprefix(QUEUE)!r} is at its limit"
+    return f"not enough {name} is free"
+
+
+@dataclass(eq=False, slots=True)
+class Claim:
+    """One shard's use of one lane."""
+
+    needs: Amounts  # For each worker.
+    wanted: int = 0  # Workers that it has work for, busy ones included.
+    held: int = 0  # Workers that it has been given.
+    rank: int = 0
+    waiting_since: float = 0  # Its last new worker, or else when it began to want one.
+
+
+@dataclass(slots=True)
+class Share:
+    target: int = 0  # The workers that it is due.
+    launch: int = 0  # How many more it can have now.
+    must_shrink: bool = False  # Another claim waits for what it holds beyond its target.
+    short_of: str | None = None  # What keeps it from all that it wants.
+
+
+def share_out(claims: Sequence[Claim], capacity: Amounts) -> dict[Claim, Share]:
+    """Deal everything out afresh, a worker at a time: higher ranks first, and evenly within a rank.
+
+    Whoever has waited longest is dealt first, and what a claim is due is kept for it while others give it up. So a
+    large request is not starved by small ones. Whatever `capacity` does not name has no limit.
+    """
+    shares = {claim: Share() for claim in claims}
+    undealt = dict(capacity)
+    order: list[Claim] = []
+    # Past the first worker, ties go to whoever holds one already, so that an odd slot does not change hands for ever.
+    turns = [(-claim.rank, 0, False, claim.waiting_since, at) for at, claim in enumerate(claims) if claim.wanted]
+    heapq.heapify(turns)
+    while turns:
+        rank, dealt, _, since, at = heapq.heappop(turns)
+        claim = claims[at]
+        share = shares[claim]
+        share.short_of = _take(undealt, claim.needs)
+        if share.short_of is None:
+            share.target = dealt = dealt + 1
+            if dealt > claim.held:
+                order.append(claim)
+            if dealt < claim.wanted:
+                heapq.heappush(turns, (rank, dealt, claim.held <= dealt, since, at))
+
+    in_use: Counter[str] = Counter()
+    for claim in claims:
+        in_use.update({name: amount * claim.held for name, amount in claim.needs.items()})
+    free = {name: amount - in_use[name] for name, amount in capacity.items()}
+    contested = {name for name, amount in free.items() if amount < 0}
+    for claim in order:
+        if short_of := _take(free, claim.needs):
+            shares[claim].short_of = short_of
+            contested.update(name for name, amount in claim.needs.items() if free.get(name, amount) < amount)
+        else:
+            shares[claim].launch += 1
+    for claim, share in shares.items():
+        share.must_shrink = claim.held > share.target and not contested.isdisjoint(claim.needs)
+    return shares
+
+
+def _take(stock: dict[str, int], wanted: Amounts) -> str | None:
+    """Take all that is wanted, or nothing and name what is short."""
+    for name, amount in reversed(list(wanted.items())):  # Pools and queues explain a wait better than CPUs do.
+        if stock.get(name, amount) < amount:
+            return name
+    for name, amount in wanted.items():
+        if name in stock:
+            stock[name] -= amount
+    return None

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.environment import isolate
+from tests.support.processes import unwind_on_sigterm
 
 NO_SKIPS = os.environ.get("RAYFLOW_TEST_NO_SKIPS") == "1"
 
@@ -17,6 +18,7 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="rayflow-tests-", ignore_cleanup_errors=True)
     config.add_cleanup(folder.cleanup)
     isolate(Path(folder.name) / "home")
+    unwind_on_sigterm()
 
 
 @pytest.hookimpl(wrapper=True)

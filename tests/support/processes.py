@@ -15,6 +15,12 @@ import psutil
 from tests.support.wait import until
 
 
+def unwind_on_sigterm() -> None:
+    """Treat SIGTERM as Ctrl-C. Otherwise the programs that we started would outlive us."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+
+
 def free_port() -> int:
     # Above Ray's workers' ports and below the kernel's own, so that nothing takes it while its server restarts.
     for port in random.SystemRandom().sample(range(20_000, 32_768), 100):

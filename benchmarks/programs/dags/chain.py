@@ -1,0 +1,14 @@
+import os
+
+import bodies
+from airflow.sdk import DAG, chain, task
+
+
+@task
+def step(name):
+    bodies.mark(name)
+
+
+with DAG("chain", schedule=None):
+    names = [f"step_{index}" for index in range(int(os.environ["BENCH_CHAIN"]))]
+    chain(*[step.override(task_id=name)(name) for name in names])

@@ -1,0 +1,187 @@
+"""What is measured. A new workload is a function that yields figures, with a line in `WORKLOADS`."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import TypeVar
+
+from benchmarks import usage
+from benchmarks.systems.base import TIMEOUT, System
+from benchmarks.systems.by_rest import RestSystem
+from tests.support.wait import until
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    label: str  # With its unit. Figures with the same label share a row.
+    samples: list[float]
+    percentile: int = 50
+    more_is_better: bool = False
+    note: str = ""  # How this system's work differs from the label.
+
+    @property
+    def value(self) -> float:
+        if self.percentile == 50:
+            return statistics.median(self.samples)
+        return sorted(self.samples)[math.ceil(len(self.samples) * self.percentile / 100) - 1]
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    measure: Callable[[System], Iterator[Figure]]
+    applies_to: Callable[[System], bool] = lambda system: True
+    alone: bool = False  # It starts installations of its own, instead of sharing a running one.
+
+
+def memory(system: System) -> Iterator[Figure]:
+    time.sleep(system.sizes.settle_seconds)
+    yield Figure("Memory just after start, MiB", [usage.memory_mib(system.processes())])
+
+
+def chain(system: System) -> Iterator[Figure]:
+    names = [f"step_{index}" for index in range(system.sizes.chain)]
+
+    def lags() -> list[float]:
+        _, marks = system.run("chain", len(names), names)
+        return [1000 * (marks[after].start - marks[before].end) for before, after in pairwise(names)]
+
+    samples = [lag for run in _warm(lags, system.sizes.repeats) for lag in run]
+    for percentile in (50, 99):
+        yield Figure(f"Lag between chained tasks, p{percentile}, ms", samples, percentile, note=f"{len(names)} tasks")
+
+
+def fan_out(system: System) -> Iterator[Figure]:
+    size = system.sizes.fan_out
+    rates = _warm(lambda: size / _spread(system, "fan_out", size), system.sizes.repeats)
+    yield Figure("Fan-out, tasks/s", rates, more_is_better=True, note=f"{size:,} tasks")
+
+
+def trigger(system: System) -> Iterator[Figure]:
+    def delay() -> float:
+        asked_at, marks = system.run("single", 1, ["only"])
+        return 1000 * (marks["only"].start - asked_at)
+
+    yield Figure("Trigger to first task, ms", _warm(delay, system.sizes.latency_repeats))
+
+
+def array(system: System) -> Iterator[Figure]:
+    size = system.sizes.array_megabytes
+    flow, note = ("pass_array", "") if "pass_array" in system.flows else ("pass_file", "by a synced file")
+    seconds = _warm(lambda: _hand_over(system, flow, size), system.sizes.repeats)
+    yield Figure(f"{size} MB array to the next task, durable, s", seconds, note=note)
+
+
+def asset_event(system: System) -> Iterator[Figure]:
+    assert isinstance(system, RestSystem)
+    system.rest.unpause("asset_consumer")
+    delays = _warm(lambda: 1000 * _hand_over(system, "asset_event", 1), system.sizes.latency_repeats)
+    yield Figure("Asset event to its consumer, ms", delays)
+
+
+def first_run(system: System) -> Iterator[Figure]:
+    samples = []
+    for _ in range(system.sizes.start_repeats):
+        system.prepare()
+        start = time.monotonic()
+        system.run_from_nothing()
+        samples.append(time.monotonic() - start)
+        system.stop()
+    yield Figure("First run from an empty home, s", samples)
+
+
+def mapped(system: System) -> Iterator[Figure]:
+    small, large = system.sizes.mapped, 10 * system.sizes.mapped
+    system.start()
+    _spread(system, "mapped", system.sizes.fan_out)
+    seconds = {size: _spread(system, "mapped", size) for size in (small, large)}
+    for size, taken in seconds.items():
+        yield Figure(f"{size:,} mapped tasks, s", [taken])
+    yield Figure(f"{large:,} mapped tasks against {small:,}, times as long", [seconds[large] / seconds[small]])
+    peak = max(map(usage.peak_memory_mib, system.processes("Shard")))
+    yield Figure(f"{large:,} mapped tasks, the shard's peak memory, MiB", [peak])
+
+
+def waits(system: System, flow: str, what: str, *, each_marks: bool) -> Iterator[Figure]:
+    assert isinstance(system, RestSystem)
+    size = system.sizes.waits
+    system.start()
+    _spread(system, "mapped", system.sizes.fan_out)  # Workers that any work would start are no cost of waiting.
+    before = usage.memory_mib(system.processes())
+
+    names = ["head", *_items(size if each_marks else 0)]
+    run_id = system.trigger(flow, size)
+    system.watch(flow, run_id, len(names))
+
+    def all_deferred() -> bool:
+        if system.has_succeeded(flow, run_id):
+            raise RuntimeError(f"{flow} did not wait")
+        return system.rest.count_instances(flow, run_id, "deferred") == size
+
+    until(all_deferred, TIMEOUT, f"{size} deferred tasks", every=1)
+    time.sleep(system.sizes.settle_seconds)
+    cpu, start = usage.cpu_seconds(system.processes()), time.monotonic()
+    time.sleep(system.sizes.watch_seconds)
+    share = (usage.cpu_seconds(system.processes()) - cpu) / (time.monotonic() - start)
+    after = usage.memory_mib(system.processes())
+    system.marks.take(names)
+    if not all_deferred():
+        raise RuntimeError(f"Tasks of {flow} stopped waiting")
+    yield Figure(f"{size:,} {what}, CPU of all processes, % of a core", [100 * share])
+    yield Figure(f"{size:,} {what}, added memory, MiB", [after - before])
+
+
+def _warm(measure: Callable[[], T], repeats: int) -> list[T]:
+    measure()
+    samples = []
+    for _ in range(repeats):
+        time.sleep(random.uniform(0, 0.05))  # Never in step with a system that polls.
+        samples.append(measure())
+    return samples
+
+
+def _items(size: int) -> list[str]:
+    return [f"item_{index}" for index in range(size)]
+
+
+def _spread(system: System, flow: str, size: int) -> float:
+    """Seconds from the end of the head to the start of the tail."""
+    _, marks = system.run(flow, size, ["head", *_items(size), "tail"])
+    head, tail = marks.pop("head"), marks.pop("tail")
+    if not all(head.end <= mark.start and mark.end <= tail.start for mark in marks.values()):
+        raise RuntimeError(f"Tasks of {flow} ran out of order")
+    return tail.start - head.end
+
+
+def _hand_over(system: System, flow: str, size: int) -> float:
+    """Seconds from the producer's last line to the consumer's first."""
+    _, marks = system.run(flow, size, ["producer", "consumer"])
+    return marks["consumer"].start - marks["producer"].end
+
+
+def _has(flow: str) -> Callable[[System], bool]:
+    return lambda system: flow in system.flows
+
+
+WORKLOADS = {
+    "memory": Workload(memory),  # First, before any work has run.
+    "chain": Workload(chain),
+    "fan-out": Workload(fan_out),
+    "trigger": Workload(trigger),
+    "array": Workload(array),
+    "asset-event": Workload(asset_event, _has("asset_event")),
+    "first-run": Workload(first_run, lambda system: isinstance(system, RestSystem), alone=True),
+    "mapped": Workload(mapped, _has("mapped"), alone=True),
+    "time-waits": Workload(
+        partial(waits, flow="time_waits", what="time sensors", each_marks=False), _has("time_waits"), alone=True
+    ),
+    "trigger-waits": Workload(
+        partial(waits, flow="trigger_waits", what="async triggers", each_marks=True), _has("trigger_waits"), alone=True
+    ),
+}

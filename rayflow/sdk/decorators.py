@@ -55,6 +55,12 @@ class DecoratedOperator(BaseOperator):
 
     template_fields: Sequence[str] = ("op_args", "op_kwargs")
     custom_operator_name: str
+    _wraps_a_caller = False  # The operator behind the decorator takes the function too, as `PythonOperator` does.
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        inits = [vars(base).get("__init__") for base in cls.__mro__[cls.__mro__.index(DecoratedOperator) + 1 :]]
+        cls._wraps_a_caller = any("python_callable" in getattr(init, "argument_names", ()) for init in inits)
 
     def __init__(
         self,
@@ -84,7 +90,7 @@ class DecoratedOperator(BaseOperator):
         upstream = dict(kwargs_to_upstream or {})
         if "op_kwargs" in upstream:
             upstream["op_kwargs"] = op_kwargs
-        elif kwargs_to_upstream is None and _wraps_a_caller(type(self)):
+        elif kwargs_to_upstream is None and self._wraps_a_caller:
             upstream = {"python_callable": python_callable, "op_args": op_args, "op_kwargs": op_kwargs}
         super().__init__(task_id=task_id, **upstream, **kwargs)
 
@@ -119,13 +125,6 @@ class DecoratedOperator(BaseOperator):
             if not set(ast.unparse(decorator).split("(")[0].split(".")).intersection(ours)
         ]
         return ast.unparse(function) + "\n"
-
-
-@functools.lru_cache(maxsize=64)
-def _wraps_a_caller(kind: type) -> bool:
-    """Whether the operator behind a decorator takes the function too, as `PythonOperator` does."""
-    later = kind.__mro__[kind.__mro__.index(DecoratedOperator) + 1 :]
-    return any("python_callable" in getattr(vars(base).get("__init__"), "argument_names", ()) for base in later)
 
 
 def _refuse_default(function: Callable[..., Any], name: str) -> None:

@@ -78,6 +78,8 @@ class Loop(TaskGroup):
 
 
 class Iteration(TaskGroup):
+    gate: LoopGateOperator
+
     def __init__(self, loop: Loop, body: Callable[[], Any]) -> None:
         self.loop = loop
         self.index = len(loop.iterations) + 1

@@ -48,7 +48,7 @@ class ObjectStoragePath:
 
         return call
 
-    def _connected(self) -> UPath:
+    def _connected(self) -> Any:
         if self.conn_id is None or self._path.protocol in ("", "file", "local"):
             return self._path
         options = {**_file_system_maker(self._path.protocol)(self.conn_id).storage_options, **self._options()}

@@ -14,7 +14,9 @@ utc = pendulum.UTC
 
 
 def parse_timezone(name: str | int) -> Timezone | FixedTimezone:
-    return pendulum.timezone(name)
+    if isinstance(name, int):
+        return FixedTimezone(name)
+    return utc if name.lower() == "utc" else Timezone(name)
 
 
 def local_timezone() -> Timezone | FixedTimezone:
@@ -88,7 +90,7 @@ def from_timestamp(timestamp: float, tz: str | Timezone = utc) -> DateTime:
 
 
 def days_ago(n: int, hour: int = 0, minute: int = 0, second: int = 0, microsecond: int = 0) -> DateTime:
-    return pendulum.now(default_timezone()).subtract(days=n).at(hour, minute, second, microsecond)
+    return DateTime.now(default_timezone()).subtract(days=n).at(hour, minute, second, microsecond)
 
 
 def date_argument(name: str, value: object, zone: Any = None) -> DateTime | None:

@@ -3,6 +3,7 @@ import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import cloudpickle
 import pytest
 
 from rayflow import (
@@ -18,6 +19,7 @@ from rayflow import (
     task_group,
 )
 from rayflow.loading import load_file
+from rayflow.protocol.work import Fired
 from rayflow.standard.request_input import request_input
 
 DAY = datetime(2024, 3, 10, tzinfo=UTC)
@@ -217,11 +219,14 @@ def test_a_loop_runs_until_it_stops_or_fails(seen, until, fail_at, values, after
     assert seen == values
 
 
-def test_questions_that_time_out_take_their_defaults_in_turn(keep, seen):
+def test_an_answer_is_kept_while_a_later_question_times_out(keep, seen, monkeypatch):
+    replies = iter([Fired(answer={"chosen_options": ["b"]}), Fired(status="timeout")])
+    monkeypatch.setattr("rayflow.testing.driver.Fired", lambda **nobody: next(replies))
+
     @task
     def ask():
-        wait = timedelta(milliseconds=1)
-        answers = [request_input(subject=s, options=["a", "b"], defaults=s, timeout=wait) for s in "ba"]
+        wait = timedelta(hours=1)
+        answers = [request_input(subject=s, options=["a", "b"], defaults="a", timeout=wait) for s in "12"]
         return [answer["chosen_options"] for answer in answers]
 
     with DAG("d") as made:
@@ -265,3 +270,10 @@ def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
     dags = load_file(tmp_path / "manual.py", tmp_path).dags
 
     assert {name: made.test().state for name, made in dags.items()} == {"totals": "success", "nested": "success"}
+
+
+def test_a_dag_runs_after_a_trip_through_cloudpickle():
+    with DAG("d") as made:
+        same.expand(value=same([1, 2]).map(lambda n: -n))
+
+    assert run(cloudpickle.loads(cloudpickle.dumps(made))).result("same__1") == [-1, -2]

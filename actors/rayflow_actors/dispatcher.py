@@ -207,7 +207,7 @@ def _explain(error: exceptions.RayError) -> str:
 
 async def serve(ready: Callable[[str], None], site: cluster.Site) -> None:
     dispatcher = Dispatcher(site)
-    dispatcher.see_nodes(ray.nodes())
+    dispatcher.see_nodes(await asyncio.to_thread(ray.nodes))
     _, address = await wire.listen(cluster.own_host(), site.secret, dispatcher)
     ready(address)
 

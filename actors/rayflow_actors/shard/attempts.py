@@ -76,7 +76,7 @@ class Attempts:
             return Caller(None, None)
         # Its XComs are its own only until another attempt takes its place.
         live = self._runs.live(attempt.run.dag_id, attempt.run.run_id)
-        instance = live and live.run.instances.at(live.run.graph.nodes[attempt.task_id], attempt.map_path)
+        instance = live.run.instances.at(live.run.graph.nodes[attempt.task_id], attempt.map_path) if live else None
         is_latest = live is None or (instance is not None and instance.attempt_id == attempt.attempt_id)
         was_cleared = instance is not None and instance.state in (None, State.RESTARTING)
         writes: dict[str, object] = {"run_key": run_key, "task_id": attempt.task_id, "map_index": attempt.map_index}

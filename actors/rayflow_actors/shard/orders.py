@@ -58,7 +58,7 @@ class Orders:
         if not request.reset:
             what = "that id" if existing.run_id == request.run_id else "that logical date"
             raise Conflict(f"DAG {existing.dag_id!r} already has a run with {what}: {existing.run_id}")
-        live = self._runs.live(existing.dag_id, existing.run_id) or self._runs.restore(existing)
+        live = self._runs.open(existing.dag_id, existing.run_id)
         live.row.conf, live.row.requested_by_attempt = request.conf.decode(), attempt_id
         self._runs.rework(live, *surgery.clear(live.run, list(live.run.instances), now()))
         return live.row.info()

@@ -89,4 +89,4 @@ class Questions:
         if own and caller.run_key and (dag_id, run_id) == (own.dag_id, own.run_id):
             return caller.run_key, own
         row = runs.in_the_way(self._desk.connection, dag_id, run_id, None)
-        return row and (row.key, row.info())
+        return (row.key, row.info()) if row else None

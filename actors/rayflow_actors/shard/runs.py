@@ -30,6 +30,7 @@ class Runs:
         self._desk = desk
         self._jobs = jobs
         self._new: dict[str, list[RunRow]] = {}  # By DAG, until they are committed.
+        self._just_ended: dict[tuple[str, str], LiveRun] = {}  # Likewise.
 
     def live(self, dag_id: str, run_id: str) -> LiveRun | None:
         return self.dags[dag_id].runs.get(run_id) if dag_id in self.dags else None
@@ -54,22 +55,30 @@ class Runs:
         """Queue a new run. `fields` are those of `RunRow`."""
         desk = self._desk
         graph = desk.graph(version.spec_digest)
-        pins = {"version_id": version.id, "snapshot": version.code.snapshot}
-        row = RunRow(key=desk.new_key(), dag_id=dag_id, queued_at=now(), **pins, **fields)
+        fields |= {"version_id": version.id, "snapshot": version.code.snapshot}
+        row = RunRow(key=desk.new_key(), dag_id=dag_id, queued_at=now(), **fields)
         self._set_alerts(row, graph)
         self._new.setdefault(dag_id, []).append(row)
         desk.after_commit(self._new.clear)
         fresh = first_instances(graph, row.logical_date)
-        live = self._add(row, version, graph, fresh, Changes(changed=dict.fromkeys(fresh)))
+        live = self._take_up(self._build(row, version, graph, fresh, Changes(changed=dict.fromkeys(fresh))))
         self.save(live)
         return live
 
     def restore(self, row: RunRow) -> LiveRun:
         """Take up a stored run as it is."""
+        return self._take_up(self._load(row))
+
+    def open(self, dag_id: str, run_id: str) -> LiveRun:
+        """Any run, to be changed by hand. One that has ended is not live until `rework` takes it up."""
+        live = self.live(dag_id, run_id) or self._just_ended.get((dag_id, run_id))
+        return live or self._load(runs.get(self._desk.connection, dag_id, run_id))
+
+    def _load(self, row: RunRow) -> LiveRun:
         desk = self._desk
         version = dags.get_version(desk.connection, row.version_id, row.snapshot)
         graph = desk.graph(version.spec_digest)
-        return self._add(row, version, graph, instances.load(desk.connection, row.key, graph), Changes())
+        return self._build(row, version, graph, instances.load(desk.connection, row.key, graph), Changes())
 
     def rework(self, live: LiveRun, reworked: list[Instance], changes: Changes) -> None:
         """Go on with instances that have been changed by hand. A run that had ended is queued again."""
@@ -85,32 +94,33 @@ class Runs:
                 None,
             )
             row.ignores_pause = False
-            live.dag.queued[live] = None
         self._take_up(live)
         self.save(live)
 
     def _rules(self, graph: Graph, of: Iterable[Instance], changes: Changes) -> Run:
         return Run(graph, of, changes=changes, max_map_length=self._desk.settings.max_map_length)
 
-    def _add(
+    def _build(
         self, row: RunRow, version: dags.Version, graph: Graph, of: Iterable[Instance], changes: Changes
     ) -> LiveRun:
-        dag = self.dags.get(row.dag_id) or LiveDag(self._desk.dag(row.dag_id).is_paused)
-        live = LiveRun(row, version.code, self._rules(graph, of, changes), dag)
-        self.dags[row.dag_id], dag.runs[row.run_id] = dag, live
-        if row.state is DagRunState.QUEUED:
-            dag.queued[live] = None
-        if not row.ended_at:
-            self._take_up(live)
-        return live
+        return LiveRun(row, version.code, self._rules(graph, of, changes), self._live_dag(row.dag_id))
 
-    def _take_up(self, live: LiveRun) -> None:
-        self.unsettled[live] = self._desk.to_review[live.row.dag_id] = None
-        for name, due in live.row.alerts.items():
+    def _live_dag(self, dag_id: str) -> LiveDag:
+        return self.dags.get(dag_id) or LiveDag(self._desk.dag(dag_id).is_paused)
+
+    def _take_up(self, live: LiveRun) -> LiveRun:
+        row = live.row
+        live.dag = self.dags[row.dag_id] = self._live_dag(row.dag_id)
+        live.dag.runs[row.run_id] = live
+        self.unsettled[live] = self._desk.to_review[row.dag_id] = None
+        for name, due in row.alerts.items():
             self._desk.timers.set((live, name), datetime.fromtimestamp(due, UTC), self._alert)
-        if live.row.state is DagRunState.RUNNING:
+        if row.state is DagRunState.QUEUED:
+            live.dag.queued[live] = None
+        else:
             self._begin(live)
             self.to_refollow[live] = None
+        return live
 
     def save(self, live: LiveRun) -> None:
         live.forget_info()
@@ -191,6 +201,8 @@ class Runs:
         del live.dag.runs[live.row.run_id]
         if not live.dag.runs:
             del self.dags[live.row.dag_id]
+        self._just_ended[live.row.dag_id, live.row.run_id] = live
+        self._desk.after_commit(self._just_ended.clear)
         self._desk.review_next_turn(live.row.dag_id)
 
     def _call_back(self, live: LiveRun) -> None:

@@ -6,7 +6,7 @@ import logging
 from typing import Any
 
 from rayflow.errors import Conflict, NotFound
-from rayflow.protocol.work import Approval, AssetEventDraft, Fired, Trigger
+from rayflow.protocol.work import AssetEventDraft, Fired, Trigger
 from rayflow.rules.approvals import accept
 from rayflow.rules.instances import Instance
 from rayflow.rules.partitions import PARTITIONS
@@ -76,7 +76,7 @@ class Waits:
         node = live and live.run.graph.nodes.get(request.task_id)
         found = live.run.instances.under(node) if live and node else ()
         instance = next((one for one in found if one.map_index == request.map_index), None)
-        question: Approval | None = instance and instance.memo.deferred and instance.memo.deferred.approval
+        question = instance.memo.deferred.approval if instance and instance.memo.deferred else None
         if not (live and instance and question):
             if approvals.was_asked(self._desk.connection, request.dag_id, request.run_id, request.task_id):
                 raise Conflict(f"Task {request.task_id!r} no longer waits for an answer.")

@@ -68,11 +68,10 @@ class Workers:
 
     def follow(self, live: LiveRun, instance: Instance) -> None:
         worker = self._by_instance.get(instance)
-        if worker is None:
+        if worker is None and instance.state in (State.RUNNING, State.RESTARTING) and instance.worker_id:
             # It was stored so, and its worker has yet to come back.
-            if instance.state in (State.RUNNING, State.RESTARTING) and instance.worker_id:
-                worker = self._worker(instance.worker_id, self._queues.lane(instance.node))
-                self._assign(worker, self._attempts.resume(live, instance))
+            worker = self._worker(instance.worker_id, self._queues.lane(instance.node))
+            self._assign(worker, self._attempts.resume(live, instance))
         if worker and instance.state is not State.RUNNING:
             self._stop(worker)
 

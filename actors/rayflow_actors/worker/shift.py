@@ -9,6 +9,7 @@ from functools import partial
 
 import psutil
 import ray
+from msgspec.structs import replace
 
 from rayflow.errors import BadInput
 from rayflow.protocol.work import Assignment, Failed, JobResult, Outcome
@@ -60,15 +61,8 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
             attendant.attend(work)
             result = _do(work, process, lines)
             attendant.dismiss()
-            leaving = lane.isolated or process.runner.spent
-            hand_in = partial(Next, worker_id=worker_id, lane=lane, leaving=leaving)
-            logs = spool.end()
-            try:
-                work = lines.call(hand_in(report=Report(work.token, result, logs)))
-            except (BadInput, UnicodeError, TypeError, OverflowError) as error:  # It cannot be encoded or stored.
-                problem = ascii(f"The task's outcome cannot be recorded: {error}")
-                result = Failed(error=problem) if isinstance(work.order, Assignment) else JobResult(error=problem)
-                work = lines.call(hand_in(report=Report(work.token, result, logs)))
+            report, leaving = Report(work.token, result, spool.end()), lane.isolated or process.runner.spent
+            work = _hand_in(lines, Next(worker_id=worker_id, lane=lane, report=report, leaving=leaving))
     finally:
         attendant.close()
         spool.release()
@@ -83,6 +77,16 @@ def _do(work: Work, process: _Process, lines: ShardLines) -> Outcome | JobResult
     if isinstance(work.order, Assignment):
         return process.runner.run(work.order, link, spill)
     return process.runner.run_job(work.order, link, spill)
+
+
+def _hand_in(lines: ShardLines, request: Next) -> Work | None:
+    try:
+        return lines.call(request)
+    except (BadInput, UnicodeError, TypeError, OverflowError) as error:  # It cannot be encoded, or stored.
+        assert request.report
+        problem = f"The outcome cannot be recorded: {error}".encode(errors="replace").decode()
+        result = JobResult(error=problem) if isinstance(request.report.result, JobResult) else Failed(error=problem)
+        return lines.call(replace(request, report=replace(request.report, result=result)))
 
 
 def _retire() -> None:

@@ -59,6 +59,6 @@ def _finite(digits: str) -> float:
 def in_utc(moment: datetime) -> datetime:
     """A time with no zone is in UTC."""
     # Schedules step a year to either side, and Python's dates end at 1 and 9999.
-    if not 1000 <= moment.year <= 9000:
-        raise ValueError("the year must be between 1000 and 9000")
+    if not 1000 <= moment.year < 9000:
+        raise ValueError("the year must be from 1000 to 8999")
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

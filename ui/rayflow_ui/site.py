@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
 
 from rayflow.errors import BadInput, Conflict, NotFound, RayflowError
 from rayflow_ui.access import Access, Forbidden, NotLoggedIn, TooManyAttempts
@@ -19,7 +19,7 @@ class Site:
     parser_is_up: bool = False
 
 
-def site_of(request: Request) -> Site:
+def site_of(request: HTTPConnection) -> Site:
     site: Site = request.app.state.site
     return site
 
@@ -32,7 +32,7 @@ def address_of(request: Request) -> str:
     return request.client.host if request.client else ""
 
 
-def bearer_token(request: Request) -> str | None:
+def bearer_token(request: HTTPConnection) -> str | None:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None
 

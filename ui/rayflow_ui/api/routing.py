@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response, params
 from fastapi.dependencies.utils import get_flat_params
+from fastapi.requests import HTTPConnection
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
@@ -24,7 +25,7 @@ class Rule(HTTPBearer):
         super().__init__(scheme_name="Bearer", description="The `access_token` from `POST /auth/token`.")
         self.role = role
 
-    async def __call__(self, request: Request) -> None:
+    async def __call__(self, request: HTTPConnection) -> None:
         request.state.user = await site_of(request).access.require(bearer_token(request), self.role)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rayflow_actors.parser.once import register_file
 
 from rayflow.conf import check_conf
 from rayflow.errors import BadInput, RayflowError, Unavailable
@@ -16,6 +15,7 @@ from rayflow.protocol.work import RunInfo
 from rayflow.settings import load_settings
 from rayflow.states import DagRunState, TaskInstanceState
 from rayflow_actors.commands import CancelRun, CloseIfIdle, RunNow, Waiting, Why
+from rayflow_actors.parser.once import register_file
 from rayflow_actors.wire import Disconnected
 from rayflow_storage import runs
 from rayflow_storage.listings import instances

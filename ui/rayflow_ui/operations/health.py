@@ -33,7 +33,7 @@ def check(backend: Backend, parser_is_up: bool) -> Health:
     except Unavailable:
         shards, has_database = [], False
     engine = Part.of(bool(shards) and all(each and each.has_dispatcher and not each.on_demand for each in shards))
-    # The engine starts its triggerer when there is something to wait for.
+    # The triggerer is part of the engine, and is not asked separately.
     return Health(
         metadatabase=Part.of(has_database), scheduler=engine, triggerer=engine, dag_processor=Part.of(parser_is_up)
     )

@@ -43,7 +43,7 @@ class NewPool(Input):
     name: str = Field(min_length=1, max_length=256)
     slots: Slots
     description: str | None = None
-    include_deferred: bool = False
+    include_deferred: Literal[False] = False  # A deferred task always gives its slots back.
     team_name: None = Field(default=None, exclude=True)
 
 
@@ -51,7 +51,7 @@ class PoolChange(Input):
     pool: str | None = Field(default=None, description="Its name, which cannot change.")
     slots: Slots | None = None
     description: str | None = None
-    include_deferred: bool | None = None
+    include_deferred: Literal[False] | None = None
     team_name: None = None
 
 
@@ -114,12 +114,11 @@ def _with_use(backend: Backend, rows: Sequence[Record]) -> list[Pool]:
 
 
 def _pool(row: Record, running: int, scheduled: int, deferred: int) -> Pool:
-    occupied = running + deferred * row.include_deferred
     return Pool(
         **row._asdict(),
-        occupied_slots=occupied,
+        occupied_slots=running,
         running_slots=running,
         scheduled_slots=scheduled,
         deferred_slots=deferred,
-        open_slots=-1 if row.slots < 0 else row.slots - occupied,
+        open_slots=-1 if row.slots < 0 else row.slots - running,
     )

@@ -71,7 +71,7 @@ class RunFilter(Paging):
 
 
 class NewRun(Input):
-    dag_run_id: str | None = Field(default=None, max_length=250, pattern=r"^[A-Za-z0-9_.~:+-]+$")
+    dag_run_id: str | None = None
     logical_date: Time | None = None
     run_after: Time | None = None
     data_interval_start: Time | None = None
@@ -85,13 +85,8 @@ class NewRun(Input):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        start, end = self.data_interval_start, self.data_interval_end
-        if (start is None) != (end is None):
+        if (self.data_interval_start is None) != (self.data_interval_end is None):
             raise ValueError("data_interval_start and data_interval_end go together")
-        if start and end and start > end:
-            raise ValueError("data_interval_start is after data_interval_end")
-        if self.dag_run_id in (ANY, ".", ".."):
-            raise ValueError(f"dag_run_id cannot be {self.dag_run_id!r}, which means something else in a URL")
         return self
 
 
@@ -103,7 +98,7 @@ def trigger(backend: Backend, dag_id: str, new: NewRun, user: str) -> Run:
         logical_date=new.logical_date,
         run_after=new.run_after,
         data_interval=(start, end) if start and end else None,
-        conf=json.dumps(new.conf or {}).encode(),
+        conf=json.dumps(new.conf or {}, ensure_ascii=False).encode(),
         note=new.note,
         triggered_by=user,
     )
@@ -153,6 +148,7 @@ def version_of(run: Record, spec: DagSpec) -> DagVersion:
 
 def _run(row: Record, spec: DagSpec) -> Run:
     version = version_of(row, spec)
+    cause = _CAUSES.get(row.run_type, "cli" if row.ignores_pause else "rest_api")
     return Run(
         dag_run_id=row.run_id,
         dag_id=row.dag_id,
@@ -167,8 +163,8 @@ def _run(row: Record, spec: DagSpec) -> Run:
         start_date=row.started_at,
         end_date=row.ended_at,
         duration=seconds_between(row.started_at, row.ended_at),
-        triggered_by=_CAUSES.get(row.run_type, "cli" if row.ignores_pause else "rest_api"),
-        triggering_user_name=row.triggered_by if row.run_type == DagRunType.MANUAL else None,
+        triggered_by=cause,
+        triggering_user_name=row.triggered_by if cause == "rest_api" else None,
         conf=json.loads(row.conf),
         note=row.note,
         dag_versions=[version],

@@ -67,11 +67,8 @@ class SnapshotWriter:
                 self._write_pack()
         return digest
 
-    def get(self, path: str) -> Entry | None:
-        return self._pages[_page_of(path)].get(path)
-
     def set(self, path: str, entry: Entry | None) -> None:
-        number = _page_of(path)
+        number = zlib.crc32(os.fsencode(path)) % _PAGES
         self._page_digests.pop(number, None)
         if entry:
             self._pages[number][path] = entry
@@ -112,10 +109,6 @@ class SnapshotWriter:
             self._places[digest] = _Place(pack, start, start + len(content))
             start += len(content)
         self._unstored, self._unstored_bytes = {}, 0
-
-
-def _page_of(path: str) -> int:
-    return zlib.crc32(os.fsencode(path)) % _PAGES
 
 
 def _contents(files: Files, places: Iterable[_Place]) -> Iterator[tuple[_Place, bytes]]:

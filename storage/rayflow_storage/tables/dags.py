@@ -19,6 +19,17 @@ source = Table(
     Column("snapshot", Name, nullable=False),  # The latest.
 )
 
+# What the latest import of a watched file read and gave, so that a restart need not import it again.
+parsed_file = Table(
+    "dag_file",
+    metadata,
+    Column("origin", Name, primary_key=True),
+    Column("file", Name, primary_key=True),
+    Column("setup", Name),  # A digest of what besides the folder decides the result. Unset, an import is owed.
+    Column("inputs", Json, nullable=False),  # Digests by path.
+    Column("specs", Json, nullable=False),  # Digests by the id of each DAG that belongs to the file.
+)
+
 version = Table(
     "dag_version",
     metadata,

@@ -1,0 +1,47 @@
+"""Stores one file's DAGs for `rayflow run`."""
+
+from contextlib import closing
+from pathlib import Path
+
+from rayflow.errors import Conflict
+from rayflow.settings import Settings
+from rayflow.spec import DagSpec
+from rayflow_actors.parser.files import import_one, split
+from rayflow_actors.parser.pool import Pool
+from rayflow_actors.parser.tree import SINGLE_RUN, Tree
+from rayflow_actors.parser.versions import code_of, definitions
+from rayflow_storage import catalog, schema
+from rayflow_storage.dags import Version
+from rayflow_storage.database import Database
+from rayflow_storage.files import Files
+from rayflow_storage.snapshots import SnapshotWriter
+
+_TRIES = 4
+
+
+def register_file(path: Path, settings: Settings, database: Database) -> dict[str, tuple[DagSpec, Version]]:
+    """Each version comes with the folder as it is now. A broken file raises `BadInput`, and nothing is stored."""
+    folder, file = split(path)
+    with closing(Pool(folder, settings)) as pool:
+        schema.prepare(database)
+        with database.read() as connection:
+            previous = catalog.latest_snapshot(connection, folder)
+        files = Files(settings.storage_url)
+        for tries_left in reversed(range(_TRIES)):
+            parsed = import_one(pool, file)
+            files.check()
+            writer = SnapshotWriter(files, previous)
+            tree = Tree(folder, settings, SINGLE_RUN, writer.keep)
+            tree.require(code_of(parsed))
+            tree.refresh()
+            # Data that another program writes all the time must not keep a DAG from running.
+            if not tree.differences(parsed.inputs if tries_left else code_of(parsed)):
+                break
+        else:
+            raise Conflict(f"{path}: The file or one of its helpers changes each time that it is imported.")
+    for name, entry in tree.changes.items():
+        writer.set(name, entry)
+    found = definitions(parsed, folder, writer.save())
+    with catalog.writing(database) as connection:
+        versions = catalog.register(connection, found, pause_new=settings.dags_are_paused_at_creation)
+    return {spec.dag_id: (spec, versions[spec.dag_id]) for spec in parsed.specs}

@@ -1,0 +1,216 @@
+"""Decides which files are imported when, and keeps the fork server running."""
+
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+
+import msgspec
+import psutil
+
+from rayflow.errors import Unavailable
+from rayflow.protocol.work import RunPlan
+from rayflow.settings import Settings
+from rayflow.spec import DagSpec
+from rayflow_actors.parser.messages import Job, Outcome, Preview, Problem, Report, Started
+
+_MAX_CHILDREN = 32
+_PATIENCE = 0.2  # Seconds after which a child that uses no CPU gives up its turn.
+_CPU_PATIENCE = 3  # CPU seconds after which any child does.
+_ORDER_PATIENCE = 1  # Seconds for which a file's result waits for those of the files before it.
+_decode = msgspec.json.Decoder(Started | Report).decode
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedFile:
+    file: str  # Relative to the folder.
+    specs: tuple[DagSpec, ...]
+    errors: tuple[Problem, ...]
+    seconds: float
+    cpu_seconds: float
+    timed_out: bool
+    inputs: dict[str, str]  # The digest of each file of the folder that the import read, and of each folder it listed.
+    runs: tuple[RunPlan, ...]  # Only for a preview.
+
+
+@dataclass(slots=True)
+class _Import:
+    job: Job
+    urgent: bool
+    since: float
+    pid: int | None = None
+    report: Report | None = None
+    orphaned: bool = False  # It has lost one fork server already.
+
+
+class Pool:
+    """For one thread. `news` is set whenever `results` has something to do."""
+
+    def __init__(self, folder: str, settings: Settings, *, background: bool = False) -> None:
+        self.news = threading.Event()
+        self._folder = folder
+        self._settings = settings
+        self._background = background
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._turns = min(cores, _MAX_CHILDREN // 2) + 1  # One more, to fill the gaps between jobs.
+        self._numbers = itertools.count()
+        self._waiting: OrderedDict[str, Preview | None] = OrderedDict()
+        self._imports: dict[str, _Import] = {}  # By file, in the order of their start.
+        self._by_number: dict[int, _Import] = {}  # Those that run.
+        self._messages: SimpleQueue[Started | Report | None] = SimpleQueue()
+        self._start_server()
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._imports)
+
+    def __contains__(self, file: str) -> bool:
+        return file in self._waiting or file in self._imports
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._waiting)
+
+    def submit(self, file: str, *, urgent: bool = False, preview: Preview | None = None) -> None:
+        """An urgent file does not wait for a turn. An earlier import of the same file gives no result."""
+        replaced = self._imports.pop(file, None)
+        if replaced:
+            self._by_number.pop(replaced.job.number, None)
+        if replaced or (urgent and len(self._by_number) < _MAX_CHILDREN):
+            self._waiting.pop(file, None)
+            self._start(file, preview, urgent)
+        else:
+            self._waiting[file] = preview
+            if urgent:
+                self._waiting.move_to_end(file, last=False)
+
+    def wait(self, timeout: float = _PATIENCE) -> None:
+        self._fill()
+        self.news.wait(min(timeout, _PATIENCE) if self else timeout)
+        self.news.clear()
+
+    def results(self) -> list[ParsedFile]:
+        """In the order of submission as far as that costs little, so that who gets a repeated DAG id is not chance."""
+        with suppress(Empty):
+            while True:
+                self._receive(self._messages.get_nowait())
+        self._fill()
+        done, held_up, now = [], False, time.monotonic()
+        for file, work in list(self._imports.items()):
+            if work.report is None:
+                held_up |= not work.urgent and (work.pid is None or now - work.since < _ORDER_PATIENCE)
+            elif work.urgent or not held_up:
+                del self._imports[file]
+                done.append(_parsed(file, work.report))
+        return done
+
+    def close(self) -> None:
+        assert self._server.stdin
+        with suppress(BrokenPipeError):
+            self._server.stdin.close()
+        self._server.wait()
+
+    def _fill(self) -> None:
+        if self._waiting:
+            busy = sum(map(_holds_turn, self._by_number.values()))
+            for _ in range(min(self._turns - busy, _MAX_CHILDREN - len(self._by_number), len(self._waiting))):
+                self._start(*self._waiting.popitem(last=False), urgent=False)
+
+    def _start(self, file: str, preview: Preview | None, urgent: bool) -> None:
+        job = Job(
+            number=next(self._numbers),
+            folder=self._folder,
+            file=file,
+            timeout=self._settings.parse_timeout,
+            queues=tuple(sorted(self._settings.queues)),
+            background=self._background,
+            preview=preview,
+        )
+        self._imports[file] = self._by_number[job.number] = _Import(job, urgent, time.monotonic())
+        self._send(job)
+
+    def _send(self, job: Job) -> None:
+        assert self._server.stdin
+        with suppress(BrokenPipeError):  # The reader will tell of its death.
+            self._server.stdin.write(msgspec.json.encode(job) + b"\n")
+
+    def _receive(self, message: Started | Report | None) -> None:
+        if message is None:
+            self._replace_server()
+        elif work := self._by_number.get(message.number):
+            if isinstance(message, Started):
+                work.pid, work.since = message.pid, time.monotonic()
+            else:
+                self._by_number.pop(message.number).report = message
+
+    def _start_server(self) -> None:
+        # A fixed seed gives sets the same order in every import, and so a file the same spec.
+        environment = {"PYTHONHASHSEED": "0"} | {
+            name: value for name, value in os.environ.items() if not name.upper().startswith(("RAYFLOW_", "RAY_AUTH"))
+        }
+        self._server = subprocess.Popen(
+            [sys.executable, "-P", "-m", "rayflow_actors.parser.forkserver"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env=environment,
+            start_new_session=True,
+        )
+        threading.Thread(target=self._listen, args=[self._server], daemon=True).start()
+
+    def _listen(self, server: subprocess.Popen[bytes]) -> None:
+        assert server.stdout
+        with server.stdout, open(server.stdout.fileno(), "rb", closefd=False) as lines, suppress(ValueError):
+            for line in lines:
+                self._messages.put(_decode(line))
+                self.news.set()
+        self._messages.put(None)
+        self.news.set()
+
+    def _replace_server(self) -> None:
+        self.close()
+        for work in self._by_number.values():
+            if work.pid:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(work.pid, signal.SIGKILL)
+        if self._server.returncode >= 0:
+            raise Unavailable(f"The process that imports DAG files exited with code {self._server.returncode}.")
+        self._start_server()
+        for number, work in list(self._by_number.items()):
+            if work.orphaned:
+                path = os.path.join(self._folder, work.job.file)
+                problem = Problem(file=path, message="The process that imports DAG files was killed, twice.")
+                self._receive(Report(number=number, outcome=Outcome(problems=(problem,))))
+            else:
+                work.pid, work.orphaned = None, True
+                self._send(work.job)
+
+
+def _holds_turn(work: _Import) -> bool:
+    """A file that hangs must not hold up others, yet slow ones must not be made slower by a crowd."""
+    if work.pid is None or time.monotonic() - work.since < _PATIENCE:
+        return True
+    try:
+        process = psutil.Process(work.pid)
+        return process.status() != psutil.STATUS_SLEEPING and sum(process.cpu_times()[:2]) < _CPU_PATIENCE
+    except psutil.Error:
+        return True
+
+
+def _parsed(file: str, report: Report) -> ParsedFile:
+    return ParsedFile(
+        file=file,
+        specs=tuple(map(DagSpec.model_validate_json, report.outcome.specs)),
+        errors=report.outcome.problems,
+        seconds=report.seconds,
+        cpu_seconds=report.cpu_seconds,
+        timed_out=report.timed_out,
+        inputs=report.inputs,
+        runs=report.outcome.runs,
+    )

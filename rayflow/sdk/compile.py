@@ -116,6 +116,7 @@ def _task(task: TaskNode, priority: int, schedule: spec.ScheduleSpec) -> spec.Ta
         queue=task.queue,
         resources=spec.Resources(**task._resource_requests),
         pools={pool: pools[pool] for pool in sorted(pools) if pool != DEFAULT_POOL},
+        weight=task.priority_weight,
         priority=priority,
         max_active_tis_per_dag=task.max_active_tis_per_dag,
         max_active_tis_per_dagrun=task.max_active_tis_per_dagrun,

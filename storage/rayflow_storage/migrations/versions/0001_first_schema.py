@@ -1,4 +1,314 @@
 """The first schema."""
 
+import sqlalchemy as sa
+from alembic import op
+
 revision = "0001"
 down_revision = None
+
+INSTANT = sa.BigInteger()
+KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+JSON = sa.JSON(none_as_null=True)
+
+
+def upgrade() -> None:
+    op.create_table(
+        "access_token",
+        sa.Column("digest", NAME, nullable=False),
+        sa.Column("user_name", NAME, nullable=False),
+        sa.Column("expires_at", INSTANT, nullable=False),
+        sa.PrimaryKeyConstraint("digest", name="pk_access_token"),
+    )
+    op.create_index("ix_access_token_expires_at", "access_token", ["expires_at"])
+    op.create_table(
+        "approval",
+        sa.Column("run_key", KEY, autoincrement=False, nullable=False),
+        sa.Column("task_id", NAME, nullable=False),
+        sa.Column("map_index", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("question", JSON, nullable=False),
+        sa.Column("asked_at", INSTANT, nullable=False),
+        sa.Column("answer", JSON),
+        sa.PrimaryKeyConstraint("run_key", "task_id", "map_index", name="pk_approval"),
+    )
+    op.create_table(
+        "asset",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("uri", NAME, nullable=False),
+        sa.Column("group", sa.Text(), nullable=False),
+        sa.Column("extra", JSON, nullable=False),
+        sa.Column("created_at", INSTANT, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_asset"),
+        sa.UniqueConstraint("name", "uri", name="uq_asset_name_uri"),
+    )
+    op.create_index("ix_asset_uri", "asset", ["uri"])
+    op.create_table(
+        "asset_delivery",
+        sa.Column("event_id", KEY, autoincrement=False, nullable=False),
+        sa.Column("dag_id", NAME, nullable=False),
+        sa.Column("key", NAME, nullable=False),
+        sa.Column("partition", sa.SmallInteger(), nullable=False),
+        sa.Column("run_key", KEY),
+        sa.PrimaryKeyConstraint("event_id", "dag_id", "key", name="pk_asset_delivery"),
+    )
+    op.create_index("ix_asset_delivery_run_key", "asset_delivery", ["run_key"])
+    op.create_index(
+        "ix_asset_delivery_waiting",
+        "asset_delivery",
+        ["dag_id"],
+        sqlite_where=sa.text("run_key IS NULL"),
+        postgresql_where=sa.text("run_key IS NULL"),
+    )
+    op.create_table(
+        "asset_event",
+        sa.Column("id", KEY, autoincrement=False, nullable=False),
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("uri", NAME, nullable=False),
+        sa.Column("group", sa.Text(), nullable=False),
+        sa.Column("timestamp", INSTANT, nullable=False),
+        sa.Column("extra", JSON, nullable=False),
+        sa.Column("aliases", JSON, nullable=False),
+        sa.Column("source_dag_id", NAME),
+        sa.Column("source_run_id", NAME),
+        sa.Column("source_task_id", NAME),
+        sa.Column("source_map_index", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_asset_event"),
+    )
+    op.create_index("ix_asset_event_name_timestamp", "asset_event", ["name", "timestamp"])
+    op.create_index("ix_asset_event_uri_timestamp", "asset_event", ["uri", "timestamp"])
+    op.create_table(
+        "asset_event_alias",
+        sa.Column("alias", NAME, nullable=False),
+        sa.Column("event_id", KEY, autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("alias", "event_id", name="pk_asset_event_alias"),
+    )
+    op.create_table(
+        "asset_link",
+        sa.Column("dag_id", NAME, nullable=False),
+        sa.Column("role", NAME, nullable=False),
+        sa.Column("task_id", NAME, nullable=False),
+        sa.Column("key", NAME, nullable=False),
+        sa.PrimaryKeyConstraint("dag_id", "role", "task_id", "key", name="pk_asset_link"),
+    )
+    op.create_index("ix_asset_link_key", "asset_link", ["key"])
+    op.create_table(
+        "dag",
+        sa.Column("dag_id", NAME, nullable=False),
+        sa.Column("partition", sa.SmallInteger(), nullable=False),
+        sa.Column("version_id", KEY, nullable=False),
+        sa.Column("snapshot", NAME),
+        sa.Column("is_stale", sa.Boolean(), nullable=False),
+        sa.Column("has_import_errors", sa.Boolean(), nullable=False),
+        sa.Column("parsed_at", INSTANT, nullable=False),
+        sa.Column("display_name", sa.Text(), nullable=False),
+        sa.Column("description", sa.Text()),
+        sa.Column("owners", JSON, nullable=False),
+        sa.Column("schedule_summary", sa.Text()),
+        sa.Column("is_paused", sa.Boolean(), nullable=False),
+        sa.Column("planned_version_id", KEY),
+        sa.Column("last_run_after", INSTANT),
+        sa.Column("last_interval_start", INSTANT),
+        sa.Column("last_interval_end", INSTANT),
+        sa.Column("next_run_after", INSTANT),
+        sa.Column("next_interval_start", INSTANT),
+        sa.Column("next_interval_end", INSTANT),
+        sa.Column("schedule_error", sa.Text()),
+        sa.PrimaryKeyConstraint("dag_id", name="pk_dag"),
+    )
+    op.create_index("ix_dag_partition", "dag", ["partition"])
+    op.create_table(
+        "dag_file",
+        sa.Column("origin", NAME, nullable=False),
+        sa.Column("file", NAME, nullable=False),
+        sa.Column("setup", NAME),
+        sa.Column("inputs", JSON, nullable=False),
+        sa.Column("specs", JSON, nullable=False),
+        sa.Column("has_repeats", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("origin", "file", name="pk_dag_file"),
+    )
+    op.create_table(
+        "dag_run",
+        sa.Column("key", KEY, autoincrement=False, nullable=False),
+        sa.Column("dag_id", NAME, nullable=False),
+        sa.Column("run_id", NAME, nullable=False),
+        sa.Column("partition", sa.SmallInteger(), nullable=False),
+        sa.Column("version_id", KEY, nullable=False),
+        sa.Column("snapshot", NAME, nullable=False),
+        sa.Column("run_type", NAME, nullable=False),
+        sa.Column("state", NAME, nullable=False),
+        sa.Column("run_after", INSTANT, nullable=False),
+        sa.Column("logical_date", INSTANT),
+        sa.Column("data_interval_start", INSTANT),
+        sa.Column("data_interval_end", INSTANT),
+        sa.Column("queued_at", INSTANT, nullable=False),
+        sa.Column("started_at", INSTANT),
+        sa.Column("ended_at", INSTANT),
+        sa.Column("conf", sa.Text(), nullable=False),
+        sa.Column("clear_number", sa.Integer(), nullable=False),
+        sa.Column("triggered_by", sa.Text()),
+        sa.Column("requested_by_attempt", sa.Text()),
+        sa.Column("ignores_pause", sa.Boolean(), nullable=False),
+        sa.Column("note", sa.Text()),
+        sa.Column("error", sa.Text()),
+        sa.Column("alerts", JSON, nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_dag_run"),
+        sa.UniqueConstraint("dag_id", "run_id", name="uq_dag_run_dag_id_run_id"),
+    )
+    op.create_index("ix_dag_run_dag_id_logical_date", "dag_run", ["dag_id", "logical_date"])
+    op.create_index("ix_dag_run_dag_id_run_after", "dag_run", ["dag_id", "run_after"])
+    op.create_index(
+        "ix_dag_run_unfinished",
+        "dag_run",
+        ["partition"],
+        sqlite_where=sa.text("ended_at IS NULL"),
+        postgresql_where=sa.text("ended_at IS NULL"),
+    )
+    op.create_table(
+        "dag_tag",
+        sa.Column("dag_id", NAME, nullable=False),
+        sa.Column("name", NAME, nullable=False),
+        sa.PrimaryKeyConstraint("dag_id", "name", name="pk_dag_tag"),
+    )
+    op.create_index("ix_dag_tag_name", "dag_tag", ["name"])
+    op.create_table(
+        "dag_version",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("dag_id", NAME, nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("spec_digest", NAME, nullable=False),
+        sa.Column("code_digest", NAME, nullable=False),
+        sa.Column("origin", NAME, nullable=False),
+        sa.Column("file", sa.Text(), nullable=False),
+        sa.Column("snapshot", NAME, nullable=False),
+        sa.Column("created_at", INSTANT, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_dag_version"),
+        sa.UniqueConstraint("dag_id", "number", name="uq_dag_version_dag_id_number"),
+    )
+    op.create_table(
+        "import_error",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("origin", NAME, nullable=False),
+        sa.Column("file", NAME, nullable=False),
+        sa.Column("line", sa.Integer()),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("traceback", sa.Text(), nullable=False),
+        sa.Column("seen_at", INSTANT, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_import_error"),
+    )
+    op.create_index("ix_import_error_origin_file", "import_error", ["origin", "file"])
+    op.create_table(
+        "job",
+        sa.Column("key", KEY, autoincrement=False, nullable=False),
+        sa.Column("partition", sa.SmallInteger(), nullable=False),
+        sa.Column("run_key", KEY),
+        sa.Column("worker_id", sa.Text()),
+        sa.Column("crashes", sa.Integer(), nullable=False),
+        sa.Column("payload", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_job"),
+    )
+    op.create_table(
+        "log_chunk",
+        sa.Column("run_key", KEY, autoincrement=False, nullable=False),
+        sa.Column("task_id", NAME, nullable=False),
+        sa.Column("map_index", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("try_number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("stream", KEY, autoincrement=False, nullable=False),
+        sa.Column("position", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("path", sa.Text()),
+        sa.Column("text", sa.Text()),
+        sa.PrimaryKeyConstraint(
+            "run_key", "task_id", "map_index", "try_number", "stream", "position", name="pk_log_chunk"
+        ),
+    )
+    op.create_table(
+        "pool",
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("slots", sa.Integer(), nullable=False),
+        sa.Column("description", sa.Text()),
+        sa.Column("include_deferred", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_pool"),
+    )
+    op.create_table(
+        "shard_lease",
+        sa.Column("shard", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("shards", sa.Integer(), nullable=False),
+        sa.Column("epoch", sa.Text(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("secret", sa.Text(), nullable=False),
+        sa.Column("taken_at", INSTANT, nullable=False),
+        sa.PrimaryKeyConstraint("shard", name="pk_shard_lease"),
+    )
+    op.create_table(
+        "source",
+        sa.Column("origin", NAME, nullable=False),
+        sa.Column("snapshot", NAME, nullable=False),
+        sa.PrimaryKeyConstraint("origin", name="pk_source"),
+    )
+    op.create_table(
+        "spec",
+        sa.Column("digest", NAME, nullable=False),
+        sa.Column("json", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name="pk_spec"),
+    )
+    op.create_table(
+        "task_instance",
+        sa.Column("run_key", KEY, autoincrement=False, nullable=False),
+        sa.Column("task_id", NAME, nullable=False),
+        sa.Column("map_index", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("try_number", sa.Integer(), nullable=False),
+        sa.Column("state", NAME),
+        sa.Column("max_tries", sa.Integer(), nullable=False),
+        sa.Column("attempt_id", sa.Text()),
+        sa.Column("worker_id", sa.Text()),
+        sa.Column("scheduled_at", INSTANT),
+        sa.Column("started_at", INSTANT),
+        sa.Column("ended_at", INSTANT),
+        sa.Column("error", sa.Text()),
+        sa.Column("map_path", sa.Text()),
+        sa.Column("wake_at", INSTANT),
+        sa.Column("memo", sa.LargeBinary()),
+        sa.Column("map_label", sa.Text()),
+        sa.Column("rendered", sa.Text()),
+        sa.PrimaryKeyConstraint("run_key", "task_id", "map_index", name="pk_task_instance"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "task_try",
+        sa.Column("run_key", KEY, autoincrement=False, nullable=False),
+        sa.Column("task_id", NAME, nullable=False),
+        sa.Column("map_index", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("try_number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("state", NAME),
+        sa.Column("max_tries", sa.Integer(), nullable=False),
+        sa.Column("attempt_id", sa.Text()),
+        sa.Column("worker_id", sa.Text()),
+        sa.Column("scheduled_at", INSTANT),
+        sa.Column("started_at", INSTANT),
+        sa.Column("ended_at", INSTANT),
+        sa.Column("error", sa.Text()),
+        sa.PrimaryKeyConstraint("run_key", "task_id", "map_index", "try_number", name="pk_task_try"),
+    )
+    op.create_table(
+        "user_account",
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("password_hash", sa.Text(), nullable=False),
+        sa.Column("role", NAME, nullable=False),
+        sa.Column("created_at", INSTANT, nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_user_account"),
+    )
+    op.create_table(
+        "xcom",
+        sa.Column("run_key", KEY, autoincrement=False, nullable=False),
+        sa.Column("task_id", NAME, nullable=False),
+        sa.Column("map_index", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("key", NAME, nullable=False),
+        sa.Column("format", NAME, nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("preview", sa.Text(), nullable=False),
+        sa.Column("pushed_at", INSTANT, nullable=False),
+        sa.Column("path", sa.Text()),
+        sa.Column("data", sa.LargeBinary()),
+        sa.PrimaryKeyConstraint("run_key", "task_id", "map_index", "key", name="pk_xcom"),
+    )

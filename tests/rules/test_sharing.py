@@ -1,0 +1,97 @@
+"""Who goes next within a shard, and how many workers each shard gets."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from rayflow.rules.admission import Admission, Gate, Ticket
+from rayflow.rules.lanes import Lane
+from rayflow.rules.slots import Claim, amounts, impossible, share_out
+
+CPU, GPU = Lane("default"), Lane("gpu")
+
+
+def drain(admission, lane):
+    return [ticket.item for ticket in iter(lambda: admission.take(lane), None)]
+
+
+def test_dags_of_one_rank_take_turns_and_a_higher_rank_goes_first():
+    admission = Admission()
+    for dag_id, rank, count in (("big", 1, 4), ("small", 1, 1), ("urgent", 2, 1)):
+        for number in range(count):
+            admission.offer(Ticket(f"{dag_id}{number}", CPU, rank, dag_id, (number,)))
+
+    assert drain(admission, CPU) == ["urgent0", "big0", "small0", "big1", "big2", "big3"]
+
+
+def test_a_task_that_waits_for_a_gpu_does_not_use_up_its_dags_limit():
+    admission, gate = Admission(), Gate("max_active_tasks", 1)
+    admission.offer(Ticket("train", GPU, 1, "dag", (0,), (gate,)))
+    admission.offer(Ticket("report", CPU, 1, "dag", (1,), (gate,)))
+    assert (drain(admission, CPU), drain(admission, GPU)) == (["report"], [])
+
+    admission.release(gate, "report")
+    assert drain(admission, GPU) == ["train"]
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_gates_are_never_passed_and_never_strand_a_ticket(seed):
+    dice, admission = random.Random(seed), Admission()
+    gates = [Gate("gate", dice.randint(1, 3)) for _ in range(4)]
+    tickets = [
+        Ticket(
+            n,
+            dice.choice([CPU, GPU]),
+            dice.randrange(2),
+            dice.choice("ab"),
+            (n,),
+            tuple(dice.sample(gates, dice.randrange(3))),
+        )
+        for n in range(60)
+    ]
+    for ticket in tickets:
+        admission.offer(ticket)
+    waiting, running = set(range(60)), []
+    while waiting or running:
+        assert running or admission.total(), "Tickets wait though nothing runs."
+        move = dice.random()
+        if move < 0.05 and waiting:
+            admission.withdraw(tickets[waiting.pop()])
+        elif move < 0.6 and (ticket := admission.take(dice.choice([CPU, GPU]))):
+            waiting.remove(ticket.item)
+            running.append(ticket)
+        elif running:
+            done = running.pop(dice.randrange(len(running)))
+            for gate in done.gates:
+                admission.release(gate, done.item)
+        held = Counter(gate for ticket in running for gate in ticket.gates)
+        assert all(count <= gate.limit for gate, count in held.items())
+
+
+def test_shards_share_evenly_and_the_one_that_has_it_all_must_shrink():
+    first, second = Claim({"CPU": 1}, wanted=100, held=16), Claim({"CPU": 1}, wanted=100)
+    shares = share_out([first, second], {"CPU": 16})
+
+    assert (shares[first].target, shares[first].must_shrink) == (8, True)
+    assert (shares[second].target, shares[second].launch) == (8, 0)
+
+
+def test_what_small_tasks_free_is_kept_for_a_large_one_that_waited_longer():
+    small, large = Claim({"CPU": 1}, wanted=100, held=3, waiting_since=2), Claim({"CPU": 16}, wanted=1, waiting_since=1)
+    shares = share_out([small, large], {"CPU": 16})
+
+    assert (shares[small].launch, shares[small].must_shrink, shares[large].short_of) == (0, True, "CPU")
+
+
+def test_an_idle_worker_stays_unless_what_it_holds_is_wanted():
+    idle, pooled = Claim({"CPU": 1}, held=1), Claim({"CPU": 1, "pool:a": 1}, wanted=9, held=1)
+
+    assert not share_out([idle, pooled], {"CPU": 16, "pool:a": 1})[idle].must_shrink
+
+
+def test_a_request_must_fit_one_node_not_their_sum():
+    nodes = [amounts({"CPU": 4, "GPU": 4}), amounts({"CPU": 64, "GPU": 4})]
+
+    assert impossible(Lane("gpu", num_gpus=8), nodes, {}) == "no node has 8 GPUs"
+    assert impossible(Lane("gpu", num_cpus=32, num_gpus=4), nodes, {}) is None

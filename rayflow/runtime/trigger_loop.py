@@ -17,11 +17,17 @@ _owner: ContextVar[Any] = ContextVar("owner", default=None)
 class _OwnedTask(asyncio.Task[Any]):
     """Knows which job it works for, even if the job's own code made it."""
 
-    __slots__ = ("owner",)
+    __slots__ = ("owner", "stopped")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **kwargs: Any) -> None:
         self.owner = _owner.get()
+        self.stopped = False
         super().__init__(coroutine, loop=loop, **kwargs)
+
+
+def is_stopped() -> bool:
+    """Whether the calling job was cancelled. No exception can tell: its code may raise, catch or replace any."""
+    return getattr(asyncio.current_task(), "stopped", False)
 
 
 class TriggerLoop:
@@ -29,7 +35,7 @@ class TriggerLoop:
 
     def __init__(self, serve: Callable[[Any], Coroutine[Any, Any, None]]) -> None:
         self._serve = serve
-        self._tasks: dict[Any, asyncio.Task[None]] = {}
+        self._tasks: dict[Any, _OwnedTask] = {}
         self._evicted: Collection[Any] = ()
         self._retired = False
         self._orders: deque[Callable[[], None]] = deque()
@@ -90,7 +96,7 @@ class TriggerLoop:
     def _start(self, job: Any) -> None:
         if job not in self._evicted:
             token = _owner.set(job)
-            self._tasks[job] = self._loop.create_task(self._work(job))
+            self._tasks[job] = _OwnedTask(self._loop, self._work(job))
             _owner.reset(token)
 
     async def _work(self, job: Any) -> None:
@@ -100,7 +106,8 @@ class TriggerLoop:
             self._forget(job)
 
     def _cancel(self, job: Any) -> None:
-        if (task := self._tasks.get(job)) and not task.cancelling():
+        if (task := self._tasks.get(job)) and not task.stopped:
+            task.stopped = True
             task.cancel()
             # A task that is cancelled before its first step never reaches its `finally`.
             task.add_done_callback(lambda _: self._forget(job))

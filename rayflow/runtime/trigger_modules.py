@@ -10,7 +10,6 @@ import builtins
 import io
 import itertools
 import pickle
-import pkgutil
 import struct
 import sys
 import threading
@@ -51,18 +50,19 @@ class SnapshotModules:
             if name.partition(".")[0] == self._package:
                 del sys.modules[name]
 
-    def find(self, dotted: str, dag_file: str) -> Any:
-        """What a name such as "helpers.triggers.Export" means in this snapshot."""
-        top, _, rest = dotted.partition(".")
-        if top == module_name(dag_file):
-            return reduce(getattr, rest.split("."), self._dag_module(top, dag_file))
-        return pkgutil.resolve_name(f"{self._package}.{dotted}" if self._is_ours(top) else dotted)
+    def find(self, module: str, name: str, dag_file: str) -> Any:
+        """This snapshot's version of what a worker knows as `name` in `module`."""
+        if module == module_name(dag_file):
+            home = self._dag_module(module, dag_file)
+        else:
+            home = import_module(f"{self._package}.{module}" if self._is_ours(module.partition(".")[0]) else module)
+        return reduce(getattr, name.split("."), home)
 
     def loads(self, data: bytes, dag_file: str) -> Any:
         """As `values.loads`, with the user's classes taken from this snapshot."""
 
         def resolve(module: str, name: str, copy: bytes | None) -> Any:
-            return pickle.loads(copy) if copy and "<locals>" in name else self.find(f"{module}.{name}", dag_file)
+            return pickle.loads(copy) if copy and "<locals>" in name else self.find(module, name, dag_file)
 
         stream, *buffers = _parts(data)
         return _Unpickler(stream, buffers, resolve).load()

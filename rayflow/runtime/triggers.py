@@ -23,7 +23,7 @@ from rayflow.protocol.work import Assignment, Code, Fired, Trigger
 from rayflow.runtime import tagged_json, values
 from rayflow.runtime.link import use_link
 from rayflow.runtime.reports import describe_error
-from rayflow.runtime.trigger_loop import TriggerLoop
+from rayflow.runtime.trigger_loop import TriggerLoop, is_stopped
 from rayflow.runtime.trigger_modules import SnapshotModules
 from rayflow.sdk.triggers import BaseTrigger, TriggerEvent
 
@@ -145,7 +145,7 @@ class TriggerHost:
     async def _serve(self, wait: _Wait) -> None:
         delay = _RESTART_DELAY
         with use_link(wait.link):
-            while self._waits.get(wait.key) is wait:
+            while self._waits.get(wait.key) is wait and not is_stopped():
                 began = time.monotonic()
                 failed = await self._run_once(wait)
                 if not wait.repeat:
@@ -167,9 +167,9 @@ class TriggerHost:
                 raise _silent(wait.trigger)
             return False
         except BaseException as error:
-            if _is_cancelled() or isinstance(error, GeneratorExit):
+            if isinstance(error, GeneratorExit) or is_stopped():
                 raise
-            report = describe_error(error, modules and str(modules.folder), wait.code.origin)
+            report = describe_error(error, str(modules.folder) if modules else None, wait.code.origin)
             self._deliver(wait, Fired(status="error", error=report))
             return True
         finally:
@@ -179,7 +179,7 @@ class TriggerHost:
     def _build(self, wait: _Wait) -> tuple[SnapshotModules, BaseTrigger]:
         modules = self._modules_of(wait.code)
         with use_link(wait.link):
-            cls = modules.find(wait.trigger.classpath, wait.code.file)
+            cls = modules.find(*_module_and_name(wait.trigger), wait.code.file)
             return modules, _construct(cls, modules.loads(wait.trigger.kwargs, wait.code.file), wait.attempt)
 
     def _modules_of(self, code: Code) -> SnapshotModules:
@@ -197,7 +197,7 @@ class TriggerHost:
     def _deliver(self, wait: _Wait, fired: Fired) -> None:
         """After a move two copies of a trigger may run for a moment. The first answer counts."""
         with self._lock:
-            if self._waits.get(wait.key) is not wait:
+            if self._waits.get(wait.key) is not wait or is_stopped():
                 return
             if not wait.repeat:
                 del self._waits[wait.key]
@@ -216,18 +216,18 @@ def run_inline(trigger: Trigger, link: Link, attempt: Assignment | None, timeout
         live = None
         limit = asyncio.timeout(timeout)
         try:
-            live = _construct(pkgutil.resolve_name(trigger.classpath), values.loads(trigger.kwargs), attempt)
+            live = _construct(
+                pkgutil.resolve_name(":".join(_module_and_name(trigger))), values.loads(trigger.kwargs), attempt
+            )
             async with limit:
                 async for event in (events := live.run()):
                     fired = _fired(event, values.dumps, repeat=False)
                     await _close(events)
                     return fired
             raise _silent(trigger)
-        except BaseException as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             if limit.expired():
                 return Fired(status="timeout")
-            if _is_cancelled() or isinstance(error, KeyboardInterrupt):
-                raise
             return Fired(status="error", error=describe_error(error, None, ""))
         finally:
             if live is not None:
@@ -240,6 +240,11 @@ def run_inline(trigger: Trigger, link: Link, attempt: Assignment | None, timeout
             return asyncio.run(first_event())
     with ThreadPoolExecutor(1) as thread:  # A notebook's thread has a loop already.
         return thread.submit(run_inline, trigger, link, attempt, timeout).result()
+
+
+def _module_and_name(trigger: Trigger) -> tuple[str, str]:
+    module, _, name = trigger.classpath.rpartition(".")
+    return module, name
 
 
 def _construct(cls: Any, kwargs: dict[str, Any], attempt: Assignment | None) -> BaseTrigger:
@@ -267,12 +272,6 @@ def _fired(event: object, dumps: Callable[[object], bytes], repeat: bool) -> Fir
 
 def _silent(trigger: Trigger) -> Exception:
     return RuntimeError(f"{trigger.classpath} ended without an event")
-
-
-def _is_cancelled() -> bool:
-    """Whether we stopped the trigger. Its own code may raise `CancelledError` too, or turn ours into another error."""
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
 
 
 async def _close(events: Any) -> None:

@@ -85,6 +85,12 @@ class ExternalTaskSensor(DeferringSensor):
     def execute_complete(self, context: Context, event: Any = None) -> None:
         self._conclude(context, event)
 
+    def _woken(self, context: Context, event: Any = None) -> Any:
+        # A failure goes through a poke, where `silent_fail` and `never_fail` apply.
+        if event["status"] == "failed":
+            return self.execute(context)
+        return self._conclude(context, event)
+
     def _patience(self) -> float | None:
         return None if self.deferrable and not self.timeout else super()._patience()
 

@@ -182,6 +182,9 @@ class DayOfWeekSensor(_MomentSensor):
         day = run_date(context) if self.use_task_logical_date else pendulum.now("UTC")
         return day.isoweekday() in self._days
 
+    def _woken(self, context: Context, event: Any = None) -> Any:
+        return self.execute(context)
+
     def _target(self, context: Context) -> datetime:
         today = pendulum.today("UTC")
         days = min(((day - today.isoweekday()) % 7 for day in self._days), default=7)

@@ -156,7 +156,7 @@ class TriggerDagRunOperator(BaseOperator):
     def _default_run_id(self) -> str | None:
         """Airflow names the run after the date that it was given. Otherwise the engine names it."""
         date = _time("logical_date", self.logical_date)
-        return date and f"manual__{(_time('run_after', self.run_after) or date).isoformat()}"
+        return f"manual__{(_time('run_after', self.run_after) or date).isoformat()}" if date else None
 
     def _conf_as_json(self) -> bytes:
         try:

@@ -37,9 +37,9 @@ def is_overridden(method: Callable[..., Any]) -> bool:
 
 
 class DeferringSensor(BaseSensorOperator):
-    """Pokes once, then defers until another poke is worth making.
+    """Pokes once, then defers.
 
-    Unless it is `deferrable`, it then pokes again, so errors and timeouts end it just as they end a sensor that loops.
+    Unless it is `deferrable`, it pokes a last time when its time is up, and so ends just as a sensor that loops does.
     With `deferrable` it ends in `execute_complete`, as it does on Airflow.
     """
 
@@ -86,11 +86,11 @@ class DeferringSensor(BaseSensorOperator):
         if self.deferrable or not self._may_defer():
             return super().resume_execution(next_method, next_kwargs, context)
         with suppress(TaskDeferralTimeout):
-            BaseOperator.resume_execution(self, next_method, next_kwargs, context)
+            return BaseOperator.resume_execution(self, next_method, next_kwargs, context)
         return self.execute(context)
 
-    def _woken(self, context: Context, event: Any = None) -> None:
-        """The event says only that it is time to poke again."""
+    def _woken(self, context: Context, event: Any = None) -> Any:
+        """The wait is over. Another poke might look for something else, as templates have been rendered again."""
 
     def execute_complete(self, context: Context, event: Any = None) -> None:
         """Where a `deferrable` sensor resumes."""

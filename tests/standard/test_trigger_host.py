@@ -86,6 +86,7 @@ class Bench:
         if not kit.exists():
             kit.mkdir(parents=True)
             (kit / "waits.py").write_text(SOURCE)
+            (kit / "broken.py").write_text("import not_installed")
             (kit / "version.py").write_text(f"NUMBER = {version!r}")
             (kit.parent / "my dag.py").write_text(SOURCE)
         return Code(snapshot=version, file="my dag.py", origin="/dags")
@@ -179,10 +180,11 @@ def test_a_trigger_that_goes_wrong_is_an_error_and_harms_no_other(bench, probe, 
     until(lambda: ("cleanup", "bad") in probe.seen)
 
 
-def test_a_class_that_is_not_there_is_an_error(bench):
-    bench.start("a", "", classpath="kit.waits.Missing")
+@pytest.mark.parametrize(("classpath", "cause"), [("kit.waits.Missing", "Missing"), ("kit.broken.A", "not_installed")])
+def test_a_class_that_cannot_be_imported_is_an_error_with_the_cause(bench, classpath, cause):
+    bench.start("a", "", classpath=classpath)
 
-    assert "Missing" in bench.fired("a").error
+    assert cause in bench.fired("a").error
 
 
 @pytest.mark.parametrize(("killed", "calls"), [(True, ["run", "on_kill", "cleanup"]), (False, ["run", "cleanup"])])
@@ -225,15 +227,13 @@ def test_a_trigger_that_blocks_is_left_alone_while_the_others_go_on(bench, probe
 
 
 def test_many_sleeping_triggers_share_one_thread_and_each_starts_once(bench, probe):
-    def loops():
-        return sum(thread.name == "trigger-loop" for thread in threading.enumerate())
-
-    until(lambda: loops() == 0)
+    earlier = set(threading.enumerate())
     for number in range(1000):
         bench.start(str(number), "sleep")
     until(lambda: len(probe.seen) >= 1000)
 
-    assert (loops(), len(bench.host), len(probe.seen)) == (1, 1000, 1000)
+    loops = [thread for thread in threading.enumerate() if thread.name == "trigger-loop" and thread not in earlier]
+    assert (len(loops), len(bench.host), len(probe.seen)) == (1, 1000, 1000)
 
 
 def test_inline_a_trigger_fires_or_times_out(tmp_path):

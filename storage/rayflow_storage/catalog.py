@@ -32,13 +32,14 @@ class Definition:
     code: Code
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class FileRecord:
     """A row of `dag_file`."""
 
     setup: str | None
     inputs: dict[str, str]
     specs: dict[str, str]
+    has_repeats: bool = False
 
 
 @contextmanager
@@ -58,7 +59,7 @@ def latest_snapshot(connection: Connection, origin: str) -> str | None:
 
 def file_records(connection: Connection, origin: str) -> dict[str, FileRecord]:
     rows = connection.execute(select(parsed_file).where(parsed_file.c.origin == origin))
-    return {row.file: FileRecord(row.setup, row.inputs, row.specs) for row in rows}
+    return {row.file: FileRecord(row.setup, row.inputs, row.specs, row.has_repeats) for row in rows}
 
 
 def register(connection: Connection, definitions: Sequence[Definition], *, pause_new: bool) -> dict[str, Version]:
@@ -102,12 +103,8 @@ def retire_other_sources(connection: Connection, origin: str) -> None:
 def save_files(connection: Connection, origin: str, records: Mapping[str, FileRecord | None]) -> None:
     """None forgets a file."""
     _delete_files(connection, parsed_file, origin, [file for file, record in records.items() if record is None])
-    rows = [
-        {"origin": origin, "file": file, "setup": record.setup, "inputs": record.inputs, "specs": record.specs}
-        for file, record in records.items()
-        if record
-    ]
-    _put(connection, parsed_file, rows, "setup", "inputs", "specs")
+    rows = [{"origin": origin, "file": file} | vars(record) for file, record in records.items() if record]
+    _put(connection, parsed_file, rows, "setup", "inputs", "specs", "has_repeats")
 
 
 def save_errors(
@@ -138,7 +135,7 @@ def _store_versions(connection: Connection, definitions: Sequence[Definition]) -
     )
     known = {tuple(row[1:]): row.id for row in connection.execute(same_code)}
     highest = select(version.c.dag_id, func.max(version.c.number)).where(mine).group_by(version.c.dag_id)
-    numbers = dict(connection.execute(highest).tuples().all())
+    numbers = dict(connection.execute(highest).all())
     ids, specs, rows, now = {}, [], [], datetime.now(UTC)
     for each in definitions:
         dag_id = each.spec.dag_id
@@ -151,7 +148,7 @@ def _store_versions(connection: Connection, definitions: Sequence[Definition]) -
         rows.append(dict(zip(identity.keys(), key, strict=True)) | rest)
     if rows:
         _put(connection, spec, specs)
-        ids |= dict(connection.execute(insert(version).returning(version.c.dag_id, version.c.id), rows).tuples().all())
+        ids |= dict(connection.execute(insert(version).returning(version.c.dag_id, version.c.id), rows).all())
     return ids
 
 

@@ -32,10 +32,11 @@ def register_file(path: Path, settings: Settings, database: Database) -> dict[st
             files.check()
             writer = SnapshotWriter(files, previous)
             tree = Tree(folder, settings, SINGLE_RUN, writer.keep)
-            tree.require(code_of(parsed))
+            code = code_of(file, parsed.inputs)
+            tree.require(code)
             tree.refresh()
             # Data that another program writes all the time must not keep a DAG from running.
-            if not tree.differences(parsed.inputs if tries_left else code_of(parsed)):
+            if not tree.differences(parsed.inputs if tries_left else code):
                 break
         else:
             raise Conflict(f"{path}: The file or one of its helpers changes each time that it is imported.")

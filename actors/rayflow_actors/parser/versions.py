@@ -10,15 +10,15 @@ from rayflow_storage.catalog import Definition
 from rayflow_storage.snapshots import digest_of
 
 
-def code_of(parsed: ParsedFile) -> dict[str, str]:
+def code_of(file: str, inputs: dict[str, str]) -> dict[str, str]:
     """The digests of a file and its helpers. Data counts only by what it does to the spec."""
-    found = {path: digest for path, digest in parsed.inputs.items() if is_code(path) or path == parsed.file}
+    found = {path: digest for path, digest in inputs.items() if is_code(path) or path == file}
     return {path: digest for path, digest in found.items() if digest != ABSENT}
 
 
 def definitions(parsed: ParsedFile, origin: str, snapshot: str) -> list[Definition]:
     code = Code(snapshot=snapshot, file=parsed.file, origin=origin)
-    code_digest = digest_of(ascii(sorted(code_of(parsed).items())).encode())
+    code_digest = digest_of(ascii(sorted(code_of(parsed.file, parsed.inputs).items())).encode())
     return [Definition(spec, spec.digest(), code_digest, code) for spec in parsed.specs]
 
 

@@ -28,6 +28,7 @@ parsed_file = Table(
     Column("setup", Name),  # A digest of what besides the folder decides the result. Unset, an import is owed.
     Column("inputs", Json, nullable=False),  # Digests by path.
     Column("specs", Json, nullable=False),  # Digests by the id of each DAG that belongs to the file.
+    Column("has_repeats", Boolean, nullable=False),  # It also defines DAGs whose ids belong to other files.
 )
 
 version = Table(

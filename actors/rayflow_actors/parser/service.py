@@ -1,0 +1,204 @@
+"""Keeps the database in step with a folder of DAG files."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from importlib.metadata import version
+from typing import TypeVar
+
+from rayflow.errors import Unavailable
+from rayflow.settings import Settings
+from rayflow.spec import DagSpec
+from rayflow_actors.commands import DagsChanged
+from rayflow_actors.gateway import Gateway
+from rayflow_actors.parser.ledger import Ledger, Update
+from rayflow_actors.parser.pool import ParsedFile, Pool
+from rayflow_actors.parser.timer import Timer
+from rayflow_actors.parser.tree import WATCHED, Tree
+from rayflow_actors.parser.versions import code_of, differs_only_by_noise
+from rayflow_actors.parser.watching import Watch
+from rayflow_storage import catalog, dags, schema
+from rayflow_storage.database import Database
+from rayflow_storage.files import Files
+from rayflow_storage.snapshots import SnapshotWriter, digest_of
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_GATHER = 0.25  # Seconds for which the results of a large batch are collected for one commit.
+_URGENT_FILES = 8  # More files than this at once are not someone waiting for an edit.
+_SECOND_LOOK = 1.5  # Seconds between the two imports that tell a change from noise.
+_SCAN_INTERVAL, _SCAN_CPU_SHARE = 5, 0.005
+_STRICT_TRIES = 3
+_MAX_IDS_TOLD = 10_000
+
+
+class Stopped(Exception):
+    """Told to stop while it waited for the database or the storage."""
+
+
+class Parser:
+    def __init__(
+        self, folder: str, settings: Settings, database: Database, stop: threading.Event, interval: float
+    ) -> None:
+        self._folder, self._settings, self._database, self._stop = folder, settings, database, stop
+        self._timer = Timer(interval)
+        self._doubted: dict[str, ParsedFile] = {}
+        self._mismatches: Counter[str] = Counter()
+        self._scan_at = 0.0
+        self._snapshot: str | None = None
+
+    def run(self, caught_up: Callable[[], None]) -> None:
+        """Until told to stop. `caught_up` is called whenever every import that was owed is stored."""
+        with ExitStack() as stack:
+            self._pool = stack.enter_context(closing(Pool(self._folder, self._settings, background=True)))
+            self._gateway = stack.enter_context(closing(Gateway(self._database)))
+            watch = stack.enter_context(closing(Watch(self._folder, self._pool.news)))
+            self._start()
+            results: dict[str, ParsedFile] = {}
+            commit_at = 0.0
+            while not self._stop.is_set():
+                results |= {parsed.file: parsed for parsed in self._pool.results()}
+                paths, now = watch.take(), time.monotonic()
+                if now >= self._scan_at:
+                    paths.add("")
+                if paths or (results and (now >= commit_at or not self._pool.has_backlog)):
+                    self._step(paths, list(results.values()))
+                    results, commit_at = {}, time.monotonic() + _GATHER
+                if not self._pool:
+                    caught_up()
+                wake_at = self._scan_at
+                if not self._pool.has_backlog:
+                    if (file := self._timer.take(now)) and file not in self._pool:
+                        self._pool.submit(file)
+                    wake_at = min(wake_at, self._timer.next_at())
+                self._pool.wait(min(wake_at - time.monotonic(), 0.2))
+
+    def _start(self) -> None:
+        files = Files(self._settings.storage_url)
+        files.check()
+        schema.prepare(self._database)
+        with catalog.writing(self._database) as connection:
+            catalog.retire_other_sources(connection, self._folder)
+        with self._database.read() as connection:
+            previous = catalog.latest_snapshot(connection, self._folder)
+            records = catalog.file_records(connection, self._folder)
+        self._writer = SnapshotWriter(files, previous)
+        self._tree = Tree(self._folder, self._settings, WATCHED, self._writer.keep)
+        self._tree.require(path for file, record in records.items() for path in code_of(file, record.inputs))
+        setup = [version("rayflow"), sorted(self._settings.queues)]
+        self._ledger = Ledger(self._tree, digest_of(ascii(setup).encode())[:16], records)
+        for file in records:
+            self._timer.add(file, time.monotonic())
+        self._step({""}, [])
+
+    def _step(self, paths: set[str], results: list[ParsedFile]) -> None:
+        """Bring the tree, then the storage, then the database, then the shards up to date."""
+        first = self._snapshot is None
+        self._patiently(lambda: self._look(paths, results), Exception)
+        changes, self._tree.changes = self._tree.changes, {}
+        for path, entry in changes.items():
+            self._writer.set(path, entry)
+        update = Update(self._folder, self._patiently(self._writer.save, Exception))
+        if first or self._tree.ignores.changed:
+            self._tree.ignores.changed = False
+            self._ledger.review({*self._ledger.records, *self._tree.dag_files()}, update)
+        else:
+            self._ledger.review(self._ledger.concerned(changes), update)
+        if any(entry and path.endswith(".py") for path, entry in changes.items()):
+            self._ledger.retry_broken(update)
+        for parsed in results:
+            self._consider(parsed, update)
+        if update.snapshot != self._snapshot or update.records or update.errors or update.dag_ids():
+            self._patiently(lambda: self._commit(update, first), Unavailable)
+            self._snapshot = update.snapshot
+        for file, record in update.records.items():
+            if record is None:
+                self._timer.remove(file)
+        for file in sorted(update.owed):
+            self._pool.submit(file, urgent=not first and len(update.owed) <= _URGENT_FILES)
+        for file in sorted(update.worth_a_try):
+            if file not in self._pool and self._tree.is_dag_file(file):
+                self._pool.submit(file)
+
+    def _look(self, paths: set[str], results: list[ParsedFile]) -> None:
+        started = time.thread_time()
+        self._tree.refresh(paths)
+        if "" in paths:
+            cost = 0 if self._snapshot is None else time.thread_time() - started
+            self._scan_at = time.monotonic() + max(_SCAN_INTERVAL, cost / _SCAN_CPU_SHARE)
+        for parsed in results:
+            self._tree.require(code_of(parsed.file, parsed.inputs))
+            self._tree.refresh(self._tree.differences(parsed.inputs))
+
+    def _consider(self, parsed: ParsedFile, update: Update) -> None:
+        file, now = parsed.file, time.monotonic()
+        earlier = self._doubted.pop(file, None)
+        if not self._tree.is_dag_file(file):
+            self._timer.remove(file)
+            return
+        self._timer.imported(file, now, parsed.cpu_seconds, timed_out=parsed.timed_out)
+        if differences := self._tree.differences(parsed.inputs):
+            self._mismatches[file] += 1
+            if self._mismatches[file] <= _STRICT_TRIES or self._tree.differences(code_of(file, parsed.inputs)):
+                update.owed.add(file)
+                return
+            # Data that is never the same twice must not keep the file from being stored.
+            parsed = replace(parsed, inputs={path: parsed.inputs[path] for path in parsed.inputs.keys() - differences})
+        del self._mismatches[file]
+        drifted = self._drifted(parsed)
+        if drifted and earlier is None:
+            self._doubted[file] = parsed
+            self._timer.look_again(file, now, _SECOND_LOOK)
+        else:
+            noise = self._patiently(lambda: self._noise(earlier, drifted), Unavailable) if earlier else []
+            self._ledger.accept(parsed, update, unchanged=noise)
+
+    def _drifted(self, parsed: ParsedFile) -> list[DagSpec]:
+        """The specs that have changed though the code has not."""
+        if not self._ledger.is_current(parsed.file):
+            return []
+        record = self._ledger.records[parsed.file]
+        if code_of(parsed.file, record.inputs) != code_of(parsed.file, parsed.inputs):
+            return []
+        return [spec for spec in parsed.specs if record.specs.get(spec.dag_id) not in (None, spec.digest())]
+
+    def _noise(self, earlier: ParsedFile, drifted: Iterable[DagSpec]) -> list[str]:
+        before = {spec.dag_id: spec for spec in earlier.specs}
+        with self._database.read() as connection:
+            return [
+                spec.dag_id
+                for spec in drifted
+                if spec.dag_id in before
+                and differs_only_by_noise(
+                    dags.get_spec(connection, self._ledger.records[earlier.file].specs[spec.dag_id]),
+                    before[spec.dag_id],
+                    spec,
+                )
+            ]
+
+    def _commit(self, update: Update, first: bool) -> None:
+        with catalog.writing(self._database) as connection:
+            update.write(connection, pause_new=self._settings.dags_are_paused_at_creation)
+        dag_ids = update.dag_ids()
+        self._gateway.tell_all(DagsChanged(dag_ids=None if first or len(dag_ids) > _MAX_IDS_TOLD else tuple(dag_ids)))
+        for problems in update.errors.values():
+            for problem in problems:
+                log.warning("%s", problem)
+
+    def _patiently(self, act: Callable[[], T], outage: type[Exception]) -> T:
+        """Try until it works. Each storage back end has errors of its own, so for those any error is an outage."""
+        delay = 0.0
+        while True:
+            try:
+                return act()
+            except outage as error:
+                if not delay:
+                    log.warning("Changes to DAG files must wait: %s", error, exc_info=outage is not Unavailable)
+            delay = min(2 * delay + 0.1, 2)
+            if self._stop.wait(delay):
+                raise Stopped

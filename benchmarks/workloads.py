@@ -41,7 +41,7 @@ class Workload:
 
 
 def memory(system: System) -> Iterator[Figure]:
-    time.sleep(system.sizes.settle_seconds)
+    system.settle()
     yield Figure("Memory just after start, MiB", [usage.memory_mib(system.processes())])
 
 
@@ -52,14 +52,14 @@ def chain(system: System) -> Iterator[Figure]:
         _, marks = system.run("chain", len(names), names)
         return [1000 * (marks[after].start - marks[before].end) for before, after in pairwise(names)]
 
-    samples = [lag for run in _warm(lags, system.sizes.repeats) for lag in run]
+    samples = [lag for run in _warm(system, lags, system.sizes.repeats) for lag in run]
     for percentile in (50, 99):
         yield Figure(f"Lag between chained tasks, p{percentile}, ms", samples, percentile, note=f"{len(names)} tasks")
 
 
 def fan_out(system: System) -> Iterator[Figure]:
     size = system.sizes.fan_out
-    rates = _warm(lambda: size / _spread(system, "fan_out", size), system.sizes.repeats)
+    rates = _warm(system, lambda: size / _spread(system, "fan_out", size), system.sizes.repeats)
     yield Figure("Fan-out, tasks/s", rates, more_is_better=True, note=f"{size:,} tasks")
 
 
@@ -68,20 +68,20 @@ def trigger(system: System) -> Iterator[Figure]:
         asked_at, marks = system.run("single", 1, ["only"])
         return 1000 * (marks["only"].start - asked_at)
 
-    yield Figure("Trigger to first task, ms", _warm(delay, system.sizes.latency_repeats))
+    yield Figure("Trigger to first task, ms", _warm(system, delay, system.sizes.latency_repeats))
 
 
 def array(system: System) -> Iterator[Figure]:
     size = system.sizes.array_megabytes
     flow, note = ("pass_array", "") if "pass_array" in system.flows else ("pass_file", "by a synced file")
-    seconds = _warm(lambda: _hand_over(system, flow, size), system.sizes.repeats)
+    seconds = _warm(system, lambda: _hand_over(system, flow, size), system.sizes.array_repeats)
     yield Figure(f"{size} MB array to the next task, durable, s", seconds, note=note)
 
 
 def asset_event(system: System) -> Iterator[Figure]:
     assert isinstance(system, RestSystem)
     system.rest.unpause("asset_consumer")
-    delays = _warm(lambda: 1000 * _hand_over(system, "asset_event", 1), system.sizes.latency_repeats)
+    delays = _warm(system, lambda: 1000 * _hand_over(system, "asset_event", 1), system.sizes.latency_repeats)
     yield Figure("Asset event to its consumer, ms", delays)
 
 
@@ -100,6 +100,7 @@ def mapped(system: System) -> Iterator[Figure]:
     small, large = system.sizes.mapped, 10 * system.sizes.mapped
     system.start()
     _spread(system, "mapped", system.sizes.fan_out)
+    system.settle()
     seconds = {size: _spread(system, "mapped", size) for size in (small, large)}
     for size, taken in seconds.items():
         yield Figure(f"{size:,} mapped tasks, s", [taken])
@@ -113,6 +114,7 @@ def waits(system: System, flow: str, what: str, *, each_marks: bool) -> Iterator
     size = system.sizes.waits
     system.start()
     _spread(system, "mapped", system.sizes.fan_out)  # Workers that any work would start are no cost of waiting.
+    system.settle()
     before = usage.memory_mib(system.processes())
 
     names = ["head", *_items(size if each_marks else 0)]
@@ -125,7 +127,7 @@ def waits(system: System, flow: str, what: str, *, each_marks: bool) -> Iterator
         return system.rest.count_instances(flow, run_id, "deferred") == size
 
     until(all_deferred, TIMEOUT, f"{size} deferred tasks", every=1)
-    time.sleep(system.sizes.settle_seconds)
+    system.settle()
     cpu, start = usage.cpu_seconds(system.processes()), time.monotonic()
     time.sleep(system.sizes.watch_seconds)
     share = (usage.cpu_seconds(system.processes()) - cpu) / (time.monotonic() - start)
@@ -137,8 +139,9 @@ def waits(system: System, flow: str, what: str, *, each_marks: bool) -> Iterator
     yield Figure(f"{size:,} {what}, added memory, MiB", [after - before])
 
 
-def _warm(measure: Callable[[], T], repeats: int) -> list[T]:
+def _warm(system: System, measure: Callable[[], T], repeats: int) -> list[T]:
     measure()
+    system.settle()
     samples = []
     for _ in range(repeats):
         time.sleep(random.uniform(0, 0.05))  # Never in step with a system that polls.

@@ -96,6 +96,14 @@ class System(ABC):
 
         until(complete, TIMEOUT, f"the {count} tasks of {flow}", every=0.1)
 
+    def settle(self) -> None:
+        """Let processes that are starting finish, since they would take a core from what is measured next."""
+        for _ in range(10):
+            before = set(self.processes())
+            time.sleep(self.sizes.settle_seconds)
+            if before.issuperset(self.processes()):
+                return
+
     def processes(self, role: str | None = None) -> list[psutil.Process]:
         """Its own, which PostgreSQL's are not."""
         return [process for program in self._programs for process in program.processes(role)]

@@ -91,7 +91,7 @@ class InletEvents(Mapping[Any, PastEvents]):
         self._ti = ti
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._ti.task.inlets)
+        yield from self._ti.task.inlets
 
     def __len__(self) -> int:
         return len(self._ti.task.inlets)

@@ -21,7 +21,7 @@ from rayflow.runtime import reports, values, waiting
 from rayflow.runtime.clock import plain_time
 from rayflow.runtime.context import context_variables, task_context
 from rayflow.runtime.loaded import Loaded
-from rayflow.runtime.signals import Stopper, stopped, time_limit
+from rayflow.runtime.signals import Stopper, exit_if_forked, stopped, time_limit
 from rayflow.runtime.task_instance import TaskInstance
 from rayflow.runtime.xcoms import Memory, XComs
 from rayflow.sdk.assets import Metadata
@@ -60,13 +60,14 @@ class Attempt:
                 outcome = self._stopper.guard(self._steps)
             except BaseException as error:
                 outcome = self._settle(error)
-            if self._stopper.requested and not isinstance(outcome, Failed):
+            if self._stopper.close() and not isinstance(outcome, Failed):
                 outcome = self._fail(stopped())  # `on_kill` may have made it return early, as if it were done.
-            self._stopper.on_stop = None
             return self._annotate(outcome)
 
     def release(self) -> None:
         """Break the cycles, so that large inputs are freed now and not at some later garbage collection."""
+        if self.loaded.is_live:
+            return  # A test may have kept the context to look at.
         self.context.clear()
         self.task = self.ti.task = self.error = self._sensor = None
         del self.ti.pause
@@ -148,6 +149,7 @@ class Attempt:
 
     def _finish_call(self, result: Any) -> Any:
         """A method that yields `Metadata` has not run yet when it is called."""
+        exit_if_forked(self.loaded.process, None)
         while isinstance(result, GeneratorType):
             try:
                 yielded = next(result)

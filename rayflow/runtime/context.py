@@ -24,8 +24,6 @@ from rayflow.sdk.variable import Variable
 from rayflow.states import DagRunState
 from rayflow.timetables.base import in_utc
 
-_NO_DEFAULT: Any = object()
-
 
 class _ByName:
     """Looks things up as attributes, which is how templates name them."""
@@ -36,15 +34,15 @@ class _ByName:
         self._find = find
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name.startswith(("jinja_", "unsafe_callable", "alters_data")):
+        if name.startswith(("_", "jinja_", "unsafe_callable", "alters_data")):
             raise AttributeError(name)
         return self._find(name)
 
-    def get(self, name: str, default: Any = _NO_DEFAULT) -> Any:
+    def get(self, name: str, default: Any = None) -> Any:
         try:
             return self._find(name)
         except AirflowNotFoundException:
-            return None if default is _NO_DEFAULT else default
+            return default
 
 
 def _connection(conn_id: str) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextvars
+import decimal
 import os
 import random
 import re
@@ -26,14 +28,17 @@ from rayflow.sdk.dag import DAG
 T = TypeVar("T")
 
 # Work that is too slow for every attempt is done when the code that a task can reach uses one of these names.
-_LOGGERS = frozenset(
-    "addFilter addHandler dictConfig disabled fileConfig filters handlers propagate removeHandler setLevel".split()
-)
+_LOGGERS = {
+    *("addFilter", "addHandler", "removeHandler", "setLevel", "dictConfig", "fileConfig"),
+    *("disabled", "filters", "handlers", "propagate"),
+}
+_THREADS = {"Thread", "Timer", "start_new_thread"}
+_OTHER_TASKS = {
+    *("get_task", "task_dict", "tasks", "roots", "leaves"),
+    *("upstream_list", "downstream_list", "get_direct_relatives", "get_flat_relatives"),
+}
+
 _ERRORS_KEPT = 10
-_THREADS = frozenset({"Thread", "Timer", "start_new_thread"})
-_OTHER_TASKS = frozenset(
-    "downstream_list get_direct_relatives get_flat_relatives get_task leaves roots task_dict tasks upstream_list".split()
-)
 _DAG_PARTS = (
     *("params", "default_args", "user_defined_macros", "user_defined_filters"),
     *("deadline", "on_success_callback", "on_failure_callback", "sla_miss_callback"),
@@ -52,8 +57,9 @@ class Loaded:
         self.run_names: dict[str, Any] | None = None  # The part of the context that all of the run's tasks share.
         self.is_live = code.folder is None
         self.errors: list[str] = []  # The latest from `logging_errors`.
-        self._process = os.getpid()
+        self.process = os.getpid()
         self._setup: list[Change] = []  # What executing the file did to the process.
+        self._variables = _private_copy(contextvars.copy_context())
         self._shared: dict[int, Reach] = {}
         self._reaches: dict[str | None, Reach] = {}
 
@@ -72,7 +78,7 @@ class Loaded:
         leftovers, state, patches = Leftovers(), ProcessState(every_logger=True), Patches(self.code)
         outer = self._enter()
         try:
-            file = guard(lambda: load_file(folder / self.source.file, folder, only=dag_id))
+            file = self._variables.run(guard, lambda: load_file(folder / self.source.file, folder, only=dag_id))
             self.code.modules[file.module.__name__] = file.module
         finally:
             self.code.adopt_imports()
@@ -101,7 +107,7 @@ class Loaded:
         try:
             yield
         except (Exception, SystemExit) as error:
-            if os.getpid() != self._process:
+            if os.getpid() != self.process:
                 raise
             self.errors = [*self.errors[-_ERRORS_KEPT:], self.describe(error)]
             reports.log(self.errors[-1])
@@ -128,7 +134,7 @@ class Loaded:
         redo(prepared)
         loop = _new_event_loop() if "get_event_loop" in reach.used else None
         try:
-            result = work()
+            result = _private_copy(self._variables).run(work)
         finally:
             reports.flush_output()
             if loop:
@@ -173,6 +179,13 @@ class Loaded:
         if reach.assigned:
             reach.installed.append(dag)
         return reach
+
+
+def _private_copy(variables: contextvars.Context) -> contextvars.Context:
+    """The settings of `decimal` are the one common context variable that is changed in place."""
+    copy = variables.copy()
+    copy.run(lambda: decimal.setcontext(decimal.getcontext().copy()))
+    return copy
 
 
 def _new_event_loop() -> Any:

@@ -9,6 +9,8 @@ import pickle
 import struct
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from types import FunctionType, SimpleNamespace
 from typing import Any
@@ -21,6 +23,7 @@ from rayflow.runtime.tagged_json import is_lazy
 
 _ALIGNMENT = 64
 _OUT_OF_BAND = 16 * 1024
+_READ_ALONE = 512 * 1024  # Parts that are smaller, on average, are not worth a request each.
 _HUGE = 4 * 1024 * 1024
 
 
@@ -48,16 +51,27 @@ def dump(value: object) -> Frames:
     return frames
 
 
-def load(data: memoryview) -> Any:
-    """Read a pickle into objects that the caller may change. Writable `data` is taken over, not copied."""
-    (count,) = struct.unpack_from("<Q", data)
-    offset = 8 * (count + 1)
-    parts = []
-    for size in struct.unpack_from(f"<{count}Q", data, 8):
-        offset += -offset % _ALIGNMENT
-        parts.append(data[offset : offset + size])
-        offset += size
-    return pickle.loads(parts[0], buffers=map(_private_copy, parts[1:]) if data.readonly else parts[1:])
+def load(read: Callable[[int, int], memoryview], size: int) -> Any:
+    """Read a pickle into objects that the caller may change. `read(start, end)` gives a range of its `size` bytes."""
+    if size < _HUGE or size < _READ_ALONE * struct.unpack("<Q", read(0, 8))[0]:
+        read = partial(_slice, read(0, size))
+    stream, *buffers = spans(read)
+    # Whoever holds a large value holds its buffers apart, and would have to copy them to hand over the whole.
+    return pickle.loads(read(*stream), buffers=(_private_copy(read(*span)) for span in buffers))
+
+
+def spans(read: Callable[[int, int], memoryview]) -> list[tuple[int, int]]:
+    """Where each part starts and ends."""
+    (count,) = struct.unpack("<Q", read(0, 8))
+    end, found = 8 * (count + 1), []
+    for size in struct.unpack(f"<{count}Q", read(8, end)):
+        end += -end % _ALIGNMENT + size
+        found.append((end - size, end))
+    return found
+
+
+def _slice(data: memoryview, start: int, end: int) -> memoryview:
+    return data[start:end]
 
 
 def _private_copy(view: memoryview) -> bytearray | mmap.mmap:
@@ -65,10 +79,8 @@ def _private_copy(view: memoryview) -> bytearray | mmap.mmap:
         return bytearray(view)
     # Page faults cost more than the copy itself, and huge pages save nearly all of them.
     memory = mmap.mmap(-1, len(view), flags=mmap.MAP_PRIVATE)
-    try:  # noqa: SIM105
+    with suppress(OSError):  # The kernel may have been built without them.
         memory.madvise(mmap.MADV_HUGEPAGE)
-    except OSError:
-        pass  # The kernel was built without them.
     memory[:] = view
     return memory
 

@@ -5,6 +5,7 @@ that would cost more than the rest of the attempt.
 """
 
 import _signal  # type: ignore[import-not-found]
+import _socket
 import builtins
 import logging
 import os
@@ -16,8 +17,6 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
-
-import _socket
 
 Move = Callable[[Any, Any], object]  # Takes a setting from its first argument to its second.
 

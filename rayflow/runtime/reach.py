@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from enum import Enum
 from itertools import chain
-from operator import is_
+from operator import attrgetter, is_
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -52,9 +52,11 @@ _TRANSPARENT = {
 }
 _MAPPINGS = {dict, collections.OrderedDict, collections.defaultdict}
 _COLLECTIONS = {list, set, collections.deque}
+_FUNCTION_PARTS = attrgetter("__code__", "__defaults__", "__kwdefaults__", "__dict__")
 _NAMES_ANY_GLOBAL = frozenset({"globals", "eval", "exec", "__globals__", "f_globals"})
 _NAMES_ANY_MODULE = frozenset({"modules", "import_module", "__import__"})
-_PYTHON_CLASS = 1 << 9  # The type flag that says "made at run time".
+# Type flags. A class written in Python has only the first of them.
+_HEAP_TYPE, _IMMUTABLE_TYPE, _NO_CONSTRUCTOR = 1 << 9, 1 << 8, 1 << 7
 
 
 class Reach:
@@ -71,6 +73,7 @@ class Reach:
         self._parts: list[Reach] = []
         self._views: list[Any] = []  # Live views of contents.
         self._holders: list[Any] = []  # Objects whose references the garbage collector can list.
+        self._functions: list[Any] = []
         self._namespaces: list[dict[str, Any]] = []
         self._names: list[str] = []
         self._opaque: list[Any] = []
@@ -93,7 +96,8 @@ class Reach:
 
     def _references(self) -> list[Any]:
         named = map(dict.get, self._namespaces, self._names)
-        return [*named, *chain.from_iterable(self._views), *gc.get_referents(*self._holders)]
+        contents = chain.from_iterable([*self._views, *map(_FUNCTION_PARTS, self._functions)])
+        return [*named, *contents, *gc.get_referents(*self._holders)]
 
     def _walk(self, roots: Iterable[Any]) -> None:
         seen: dict[int, object] = {}
@@ -132,7 +136,7 @@ class Reach:
     def _instance(self, value: Any) -> Any:
         kind = type(value)
         if kind.__dictoffset__:
-            # Until it is first asked for, an object has no dict of its own, and that first time would look like a change.
+            # An object gets its dict when that is first asked for, which later would look like a change.
             fields = object.__getattribute__(value, "__dict__")
             if _is_installed(value, fields.get("__module__") or kind.__module__, self._code):
                 return None
@@ -143,6 +147,8 @@ class Reach:
 
     def _own_instance(self, value: Any) -> Any:
         """One of our objects, such as an XComArg. The tasks that it names run as copies of their own."""
+        if type(value).__dictoffset__:
+            self._views.append(vars(value).values())
         return [child for child in attributes_of(value) if not is_task(child)]
 
     def _task(self, value: Any) -> Any:
@@ -181,7 +187,7 @@ class Reach:
         self._names += words.used
         found = [*map(namespace.get, words.used), *(function.__closure__ or ())]
         found += (function.__defaults__, function.__kwdefaults__, vars(function))
-        self._holders.append(function)
+        self._functions.append(function)
         if not _NAMES_ANY_GLOBAL.isdisjoint(words.used):
             found.append(self._code.modules[namespace["__name__"]])
         any_module = not _NAMES_ANY_MODULE.isdisjoint(words.used)
@@ -275,7 +281,8 @@ def _follower(kind: type, code: UserCode) -> Follower:
 
 
 def _is_native(cls: type) -> bool:
-    return not cls.__flags__ & _PYTHON_CLASS or isinstance(vars(cls).get("__new__"), types.BuiltinMethodType)
+    flags = cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE | _NO_CONSTRUCTOR)
+    return flags != _HEAP_TYPE or isinstance(vars(cls).get("__new__"), types.BuiltinMethodType)
 
 
 def _is_installed(value: object, module: str, code: UserCode) -> bool:
@@ -294,7 +301,7 @@ def _may_import(words: Vocabulary, module: str) -> bool:
 
 
 def _fingerprint(value: object) -> object:
-    if isinstance(value, _thread.LockType | _thread.RLock):  # type: ignore[attr-defined]
+    if isinstance(value, _thread.LockType | _thread.RLock):
         return repr(value)
     digest = hashlib.sha1(usedforsecurity=False)
     try:

@@ -61,7 +61,8 @@ def flush_output() -> None:
 
 def rendered_fields(task: Any) -> bytes | None:
     fields = {name: _Budget().show(getattr(task, name, None), name) for name in task.template_fields}
-    return msgspec.json.encode(fields) if fields else None
+    is_blank = all(value is None or value == [] or value == {} for value in fields.values())
+    return None if is_blank else msgspec.json.encode(fields)
 
 
 class _Budget:
@@ -76,14 +77,14 @@ class _Budget:
         if value is None or kind is bool or kind is float or (kind is int and abs(value) < 2**63):
             return value
         if depth < 20 and issubclass(kind, list | tuple | set | frozenset):
-            shown = []
+            shown: list[Any] = []
             for item in value:
                 if self._left <= 0:
                     return [*shown, _CUT]
                 shown.append(self.show(item, name, depth + 1))
             return shown
         if depth < 20 and issubclass(kind, Mapping):
-            fields = {}
+            fields: dict[str, Any] = {}
             for key, item in value.items():
                 if self._left <= 0:
                     return {**fields, _CUT: None}

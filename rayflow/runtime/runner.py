@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bdb
-import contextvars
 import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -70,7 +69,10 @@ class Runner:
         def work() -> JobResult:
             if isinstance(job, PlanRun):
                 return self._plan(job)
-            errors = (self._task_callback if isinstance(job, TaskCallback) else self._dag_callback)(job, link, spill)  # type: ignore[arg-type]
+            if isinstance(job, TaskCallback):
+                errors = self._task_callback(job, link, spill)
+            else:
+                errors = self._dag_callback(job, link, spill)
             return JobResult(error="\n".join(errors) or None)
 
         return self._contain(link, work, lambda text: JobResult(error=text))
@@ -85,7 +87,7 @@ class Runner:
             self._stopper.listen()
         outer = swap_process_link(link)
         try:
-            return contextvars.copy_context().run(work)  # Such as the precision of `decimal`.
+            return work()
         except BaseException as error:
             if self._live is not None and isinstance(error, KeyboardInterrupt | bdb.BdbQuit):
                 raise
@@ -160,7 +162,7 @@ class Runner:
     def _run_of(self, code: Code, info: RunInfo) -> _Run:
         # A run that is deleted and made again has the same id, but was queued at another time.
         key = (code, info.dag_id, info.run_id, info.clear_number, info.queued_at)
-        run = self._runs[key] = self._runs.pop(key, None) or _Run()
+        run = self._runs[key] = self._runs.pop(key) if key in self._runs else _Run()
         if len(self._runs) > RUNS_KEPT:
             del self._runs[next(iter(self._runs))]
         return run

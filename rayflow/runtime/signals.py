@@ -39,6 +39,7 @@ class Stopper:
     def __init__(self) -> None:
         self.requested = False
         self.on_stop: Callable[[], None] | None = None
+        self._stopping = threading.Lock()
         self._inside = False
         self._listening = False
 
@@ -51,13 +52,20 @@ class Stopper:
         self.requested, self.on_stop = False, None
 
     def stop(self) -> None:
-        self.requested = True
-        # In this thread, because the main one may be deep in a library's call that only `on_kill` can end.
-        on_stop, self.on_stop = self.on_stop, None
-        if on_stop:
-            on_stop()
+        with self._stopping:
+            self.requested = True
+            # In this thread, because the main one may be deep in a library's call that only `on_kill` can end.
+            on_stop, self.on_stop = self.on_stop, None
+            if on_stop:
+                on_stop()
         if self._listening:
             signal.pthread_kill(threading.main_thread().ident or 0, _WAKE)
+
+    def close(self) -> bool:
+        """Let an `on_stop` that has begun end, and allow no later one. Returns whether a stop was asked for."""
+        with self._stopping:
+            self.on_stop = None
+            return self.requested
 
     def guard(self, work: Callable[[], T]) -> T:
         """Call users' code. It can be stopped only in here, and a child that it forked never gets out."""

@@ -26,7 +26,8 @@ class NotJson(Exception):
 
 def is_lazy(value: object) -> bool:
     """Whether this is one of our views of other XComs, which is only good inside its attempt."""
-    return type(value).__module__.startswith("rayflow.") and isinstance(value, Sequence) and type(value) is not tuple
+    kind = type(value)
+    return kind.__module__.startswith("rayflow.") and issubclass(kind, Sequence) and not issubclass(kind, str | tuple)
 
 
 def dumps(value: object) -> bytes:
@@ -84,7 +85,7 @@ def _tag_scalar(value: Any) -> Any:
             return _tagged("date", value.isoformat())
         if isinstance(value, timedelta) and not (getattr(value, "years", 0) or getattr(value, "months", 0)):
             parts = (timedelta.days, timedelta.seconds, timedelta.microseconds)
-            return _tagged("timedelta", [part.__get__(value) for part in parts])  # type: ignore[attr-defined]
+            return _tagged("timedelta", [part.__get__(value) for part in parts])
     if kind is Decimal or kind is UUID:
         return _tagged(kind.__name__.lower(), str(value))
     if package == "numpy" and kind.__name__.startswith(("int", "uint", "float", "bool")) and value.itemsize <= 8:

@@ -49,7 +49,7 @@ class TaskInstance:
         self.reschedules = assignment.reschedules
         self.dag_run = DagRun(assignment.run)
         self.task = task
-        self._tasks = task.dag.task_dict
+        self._dag = task.dag
         self._xcoms = xcoms
 
     def __repr__(self) -> str:
@@ -85,6 +85,8 @@ class TaskInstance:
         one_task = task_ids is None or isinstance(task_ids, str)
         ids = [self.task_id] if task_ids is None else [task_ids] if isinstance(task_ids, str) else list(task_ids)
         where = {"dag_id": dag_id, "run_id": run_id, "include_prior_dates": include_prior_dates}
+        if map_indexes is _EVERY and one_task and self._dag.airflow2:
+            return self._pull_as_airflow_2(ids[0] if task_ids else None, key, where, default)
         if map_indexes is _EVERY:
             found = [value for task_id in ids for value in self._pull_every(task_id, key, where) or [None]]
             # A mapped group gives a list even for one item, so that the shape does not depend on the data.
@@ -111,6 +113,18 @@ class TaskInstance:
     def pull_items(self, task_id: str, key: str, within: MapPath) -> Sequence[Any]:
         return self._xcoms.items(task_id, key, within)
 
+    def _pull_as_airflow_2(self, task_id: str | None, key: str, where: dict[str, Any], default: Any) -> Any:
+        """With no task named, any could have pushed the key: the nearest one before this is taken."""
+        me = self._dag.task_dict[self.task_id]
+        for name in [task_id] if task_id else [task.task_id for task in (me, *me.get_flat_relatives(upstream=True))]:
+            producer = self._producer(name, where["dag_id"])
+            if task_id is None and name == self.task_id:
+                if own := self._xcoms.pull(name, key, (self.map_index,), **where):
+                    return own[self.map_index]
+            elif found := self._pull_every(name, key, where):
+                return found if len(found) > 1 or (producer is not None and producer.mapping_depth) else found[0]
+        return default
+
     def _pull_every(self, task_id: str, key: str, where: dict[str, Any]) -> list[Any]:
         producer = self._producer(task_id, where["dag_id"])
         if producer is None or not producer.mapping_depth:
@@ -123,7 +137,7 @@ class TaskInstance:
         return list(self._xcoms.pull(task_id, key, indexes, **where).values())
 
     def _producer(self, task_id: str, dag_id: str | None) -> Any:
-        return self._tasks.get(task_id) if dag_id in (None, self.dag_id) else None
+        return self._dag.task_dict.get(task_id) if dag_id in (None, self.dag_id) else None
 
     def _is_in_mapped_group(self, task_id: str, dag_id: str | None) -> bool:
         producer = self._producer(task_id, dag_id)
@@ -147,7 +161,7 @@ class TaskInstance:
 
     @property
     def is_mapped(self) -> bool:
-        return bool(self._tasks[self.task_id].is_mapped)
+        return bool(self._dag.task_dict[self.task_id].is_mapped)
 
     @property
     def operator(self) -> str:

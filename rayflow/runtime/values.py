@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from rayflow.protocol.requests import Spill
@@ -38,7 +39,7 @@ def decode(value: Value, spill: Spill) -> Any:
     if value.format == "json":
         return tagged_json.loads(value.data or _stored(value, spill))
     if value.format == "pickle":
-        return _unpickle(_stored(value, spill))
+        return _unpickle(partial(spill.read, value.path), value.size) if value.path else loads(value.data or b"")
     kind, decoded = _each_item(_stored(value, spill), decode_item)
     return kind(decoded)
 
@@ -61,8 +62,9 @@ def dumps(value: object) -> bytes:
     return b"".join(_pickle(value))
 
 
-def loads(data: bytes) -> Any:
-    return _unpickle(memoryview(data))
+def loads(data: bytes | memoryview) -> Any:
+    view = memoryview(data)
+    return _unpickle(lambda start, end: view[start:end], len(view))
 
 
 def length(value: object) -> int:
@@ -95,8 +97,7 @@ def pack_items(value: Any, *, as_json: bool) -> list[bytes | memoryview]:
 
 
 def decode_item(data: memoryview) -> Any:
-    # Items are not aligned, so their buffers are always copied.
-    return tagged_json.loads(data[1:]) if data[:1] == _JSON else _unpickle(data[1:].toreadonly())
+    return tagged_json.loads(data[1:]) if data[:1] == _JSON else loads(data[1:])
 
 
 def _each_item(data: memoryview, convert: Callable[[memoryview], Any]) -> tuple[type, list[Any]]:
@@ -114,7 +115,7 @@ def _pickle(value: object) -> list[bytes | memoryview]:
     return pickling.dump(value)
 
 
-def _unpickle(data: memoryview) -> Any:
+def _unpickle(read: Callable[[int, int], memoryview], size: int) -> Any:
     from rayflow.runtime import pickling
 
-    return pickling.load(data)
+    return pickling.load(read, size)

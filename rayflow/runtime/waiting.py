@@ -14,10 +14,13 @@ from rayflow.runtime import values
 from rayflow.runtime.clock import plain_time
 from rayflow.runtime.reach import Reach
 from rayflow.runtime.usercode import UserCode
+from rayflow.sdk.operator import STRUCTURE
 from rayflow.sdk.triggers import BaseTaskEndEvent, TriggerEvent
 from rayflow.states import TaskInstanceState
 
 SHORT_WAIT = 1.0  # Seconds. A shorter pause costs less than handing the worker back.
+_LARGEST_ATTRIBUTE = 1024 * 1024
+_SHARED_ATTRIBUTES = STRUCTURE | {"_mapped_from", "_from_xcoms"}
 
 
 @dataclass
@@ -87,28 +90,46 @@ class SensorState:
 
     def __init__(self, task: Any, code: UserCode) -> None:
         self._task = task
-        self._before = {name: (value, Reach([value], code)) for name, value in vars(task).items()}
+        self._before = {name: (value, Reach([value], code)) for name, value in _own_attributes(task)}
 
     @staticmethod
     def can_pause(task: Any, code: UserCode) -> bool:
-        """`execute` is called again after a pause, so it must not be one in which the user does other work."""
-        overrides = [cls for cls in type(task).__mro__ if "execute" in vars(cls)]
-        return getattr(task, "_is_sensor", False) and not any(map(code.defines, overrides))
+        """`execute` is called again after a pause, so it must not be one that does other work, such as start a job.
+
+        Providers override it to choose between poking and deferring, which is safe to repeat.
+        """
+        return getattr(task, "_is_sensor", False) and all(
+            cls.__module__.startswith("rayflow.") or (not code.defines(cls) and _chooses_deferral(vars(cls)["execute"]))
+            for cls in type(task).__mro__
+            if "execute" in vars(cls)
+        )
 
     def save(self, carried: dict[str, bytes]) -> dict[str, bytes] | None:
-        """The pickles of what must be carried over, or None if something has no pickle."""
-        saved = {}
-        for name, value in vars(self._task).items():
-            before = self._before.get(name)
-            # Templates are rendered again, and may give something else then.
-            if name in carried or name in self._task.template_fields or not before or _differs(value, *before):
-                try:
-                    saved[name] = values.dumps(value)
-                except Exception:
-                    if not isinstance(getattr(type(self._task), name, None), cached_property):
-                        return None
+        """The pickles of what must be carried over, or None if something has none, or too large a one."""
+        task, saved = self._task, {}
+        for name, value in _own_attributes(task):
+            before, reach = self._before.get(name, (None, None))
+            changed = name in carried or reach is None or value is not before or reach.changed()
+            # Templates are rendered again, and could give something else then, so they are kept where that is cheap.
+            if changed or name in task.template_fields:
+                if (data := _small_pickle(value)) is not None:
+                    saved[name] = data
+                elif changed and not isinstance(getattr(type(task), name, None), cached_property):
+                    return None
         return saved
 
 
-def _differs(value: object, before: object, reach: Reach) -> bool:
-    return value is not before or reach.changed()
+def _chooses_deferral(execute: Any) -> bool:
+    return "deferrable" in getattr(getattr(execute, "__code__", None), "co_names", ())
+
+
+def _own_attributes(task: Any) -> list[tuple[str, Any]]:
+    return [(name, value) for name, value in vars(task).items() if name not in _SHARED_ATTRIBUTES]
+
+
+def _small_pickle(value: object) -> bytes | None:
+    try:
+        data = values.dumps(value)
+    except Exception:
+        return None
+    return data if len(data) <= _LARGEST_ATTRIBUTE else None

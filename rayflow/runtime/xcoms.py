@@ -81,7 +81,11 @@ class XComs:
             raise TypeError(f"An XCom's key must be text that is not empty, not {key!r}.")
         task = self._dag.task_dict.get(self._assignment.task_id)
         expanded = task is not None and key in task.expanded_keys
-        encoded = values.encode(value, self._spill, expanded=expanded)
+        try:
+            encoded = values.encode(value, self._spill, expanded=expanded)
+        except Exception as error:
+            error.add_note(f"While storing a {type(value).__name__} as the XCom {key!r}.")
+            raise
         if expanded:
             self.lengths[key] = values.length(value)
         return encoded
@@ -91,7 +95,7 @@ class XComs:
 
     def pull(self, task_id: str, key: str, map_indexes: Sequence[int], **where: Any) -> dict[int, Any]:
         """The values that these instances have, in the order asked for."""
-        found = {}
+        found: dict[int, Any] = {}
         for start in range(0, len(map_indexes), PAGE):
             page = tuple(map_indexes[start : start + PAGE])
             stored = self.link.call(PullXComs(task_id=task_id, key=key, map_indexes=page, **where))

@@ -1,16 +1,18 @@
 """Runs a DAG file as a worker would, through a `Runner` that executes the file, with no engine around it."""
 
+import queue
 import sys
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 from rayflow.loading import load_file
-from rayflow.protocol.work import Code
+from rayflow.protocol.work import Assignment, Code, RunInfo
 from rayflow.runtime.runner import Runner
 from rayflow.runtime.triggers import TriggerHost
 from rayflow.runtime.usercode import UserCode
 from rayflow.sdk.compile import to_spec
+from rayflow.states import DagRunState, DagRunType
 from rayflow.testing import manual_run
 from rayflow.testing.driver import Driver
 
@@ -45,7 +47,10 @@ class _WorkerDriver(Driver):
 
     def watch(self, deferred, attempt, link, emit):
         _WorkerDriver.host = _WorkerDriver.host or TriggerHost(checkout)
-        self.host.start(f"{id(self)}/{attempt.attempt_id}", deferred.trigger, attempt.code, link, attempt, emit)
+        # One at a time, because a real triggerer does not share a process with attempts.
+        fired = queue.SimpleQueue()
+        self.host.start(f"{id(self)}/{attempt.attempt_id}", deferred.trigger, attempt.code, link, attempt, fired.put)
+        emit(fired.get())
 
 
 def run_file(path, *, runner=None, logical_date=DAY, conf=None, origin=None):
@@ -53,3 +58,11 @@ def run_file(path, *, runner=None, logical_date=DAY, conf=None, origin=None):
         spec = to_spec(dag)
     info = manual_run(spec, logical_date, None, conf)
     return _WorkerDriver(spec, code_of(path, origin), info, runner or Runner(checkout)).run_to_end()
+
+
+def assignment_for(path, task_id, *, dag_id="flow", run_id="one", **fields):
+    """An attempt to hand to a `Runner` directly."""
+    run_fields = {"run_type": DagRunType.MANUAL, "logical_date": DAY, **fields.pop("run", {})}
+    run = RunInfo(dag_id=dag_id, run_id=run_id, state=DagRunState.RUNNING, run_after=DAY, **run_fields)
+    fields = {"attempt_id": "1", "try_number": 1, "max_tries": 0, "started_at": datetime.now(UTC), **fields}
+    return Assignment(code=code_of(path, "/home/ada/dags"), run=run, task_id=task_id, **fields)

@@ -1,0 +1,52 @@
+import pytest
+
+from rayflow import Connection, Variable
+from rayflow.exceptions import AirflowException
+from rayflow.sdk.masking import mask_secret, redact
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "postgres://ada:a%2Fb%40c@db.invalid:5432/sales?sslmode=require",
+        "http://https://ada@api.invalid:8443/v2",
+        "postgres://%2Fvar%2FRun/sales",
+        "aws://@:4566",
+        "generic:///?__extra__=%7B%22n%22%3A+1%7D",
+    ],
+)
+def test_a_connection_survives_both_of_its_forms(uri):
+    connection = Connection.from_uri(uri, "one")
+
+    assert connection.get_uri() == uri
+    assert Connection.from_json(connection.as_json(), "one").get_uri() == uri
+
+
+def test_a_url_in_a_query_is_not_taken_for_the_host():
+    connection = Connection.from_uri("aws://?endpoint_url=http://127.0.0.1:9000")
+
+    assert (connection.host, connection.extra_dejson) == ("", {"endpoint_url": "http://127.0.0.1:9000"})
+
+
+@pytest.mark.parametrize("text", ["postgres://ada:hidden/word@db.invalid", '{"password": "hidden", "prot": 1}'])
+def test_a_bad_connection_is_named_without_its_password(text, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_DB", text)
+
+    with pytest.raises(AirflowException, match="AIRFLOW_CONN_DB") as raised:
+        Connection.get("db")
+    assert "hidden" not in str(raised.value)
+
+
+def test_a_missing_variable_is_a_key_error_and_setting_one_is_refused():
+    with pytest.raises(KeyError, match="AIRFLOW_VAR_ABSENT"):
+        Variable.get("absent")
+    with pytest.raises(AirflowException, match="not supported"):
+        Variable.set("absent", "1")
+
+
+def test_secrets_are_hidden_by_value_and_by_name():
+    mask_secret({"region": "south-west", "auth": {"api_key": "first-line-1\nsecond-line-2"}, "token": "abc"})
+
+    assert redact("south-west abc second-line-2") == "south-west abc ***"
+    assert redact(str(["first-line-1\nsecond-line-2"])) == "['***']"
+    assert redact({"Password": ["x"], "user": "ada"}) == {"Password": ["***"], "user": "ada"}

@@ -34,6 +34,7 @@ def test_each_bad_file_gets_one_error_with_its_line_and_the_others_go_on(project
         "asks.py": ({"before": "input()"}, 2, "EOFError"),
         "odd.py": ({"before": r"raise ValueError('\0\udce9')"}, 2, r"ValueError: \0\udce9"),
         "queue.py": ({"task": "task_id='t', queue='gpu'"}, 4, "unknown queue 'gpu'. The queues are: default"),
+        "cycle.py": ({"task": "task_id='a') >> (b := EmptyOperator(task_id='b')) >> b.dag.get_task('a'"}, 4, "cycle"),
         "long.py": ({"arguments": "schedule=Asset('a' * 1400)"}, None, "at most 2,000 bytes"),
         "repeat.py": ({"dag_id": "first"}, 3, f"used already, in {project.folder / 'first.py'}"),
         "last.py": ({}, None, None),

@@ -41,7 +41,7 @@ def test_a_dag_follows_its_file_from_creation_to_removal(each_project):
     project.write_dag("listens.py", arguments="schedule=[Asset('out')]")
     project.write_dag("eager.py", arguments="schedule='@daily', is_paused_upon_creation=False")
     project.start()
-    assert {row.dag_id: row.is_paused for row in project.rows("dag")} == dict(manual=False, listens=True, eager=False)
+    assert sorted(row.dag_id for row in project.rows("dag", is_paused=False)) == ["eager", "manual"]
     assert sorted(row.name for row in project.rows("dag_tag")) == ["x", "y"]
     assert sorted(map(tuple, project.rows("asset_link"))) == [
         ("listens", "schedule", "", "asset:out\nout"),

@@ -191,7 +191,7 @@ class Tree:
         self._put(path, _Node(entry, stamp_of(status) if settled else None, size, _may_define_dags(path, content)))
 
     def _is_restless(self, path: str, status: os.stat_result) -> bool:
-        edits = self._edits.get(path, ())
+        edits = self._edits.get(path, deque())
         if len(edits) < _RESTLESS_EDITS:
             return False
         return time.time() - (edits[0] if self._is_copy(path) else status.st_ctime) < _RESTLESS_SECONDS

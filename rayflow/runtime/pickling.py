@@ -4,12 +4,10 @@ The layout is: the number of parts, the length of each, then the parts, each ali
 the rest are its out-of-band buffers.
 """
 
-import mmap
 import pickle
 import struct
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from types import FunctionType, SimpleNamespace
@@ -24,7 +22,7 @@ from rayflow.runtime.tagged_json import is_lazy
 _ALIGNMENT = 64
 _OUT_OF_BAND = 16 * 1024
 _READ_ALONE = 512 * 1024  # Parts that are smaller, on average, are not worth a request each.
-_HUGE = 4 * 1024 * 1024
+_LARGE = 4 * 1024 * 1024
 
 
 def dump(value: object) -> Frames:
@@ -53,11 +51,11 @@ def dump(value: object) -> Frames:
 
 def load(read: Callable[[int, int], memoryview], size: int) -> Any:
     """Read a pickle into objects that the caller may change. `read(start, end)` gives a range of its `size` bytes."""
-    if size < _HUGE or size < _READ_ALONE * struct.unpack("<Q", read(0, 8))[0]:
+    if size < _LARGE or size < _READ_ALONE * struct.unpack("<Q", read(0, 8))[0]:
         read = partial(_slice, read(0, size))
     stream, *buffers = spans(read)
     # Whoever holds a large value holds its buffers apart, and would have to copy them to hand over the whole.
-    return pickle.loads(read(*stream), buffers=(_private_copy(read(*span)) for span in buffers))
+    return pickle.loads(read(*stream), buffers=(bytearray(read(*span)) for span in buffers))
 
 
 def spans(read: Callable[[int, int], memoryview]) -> list[tuple[int, int]]:
@@ -72,17 +70,6 @@ def spans(read: Callable[[int, int], memoryview]) -> list[tuple[int, int]]:
 
 def _slice(data: memoryview, start: int, end: int) -> memoryview:
     return data[start:end]
-
-
-def _private_copy(view: memoryview) -> bytearray | mmap.mmap:
-    if len(view) < _HUGE or sys.platform != "linux":
-        return bytearray(view)
-    # Page faults cost more than the copy itself, and huge pages save nearly all of them.
-    memory = mmap.mmap(-1, len(view), flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):  # The kernel may have been built without them.
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    memory[:] = view
-    return memory
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -168,11 +168,12 @@ class Runner:
         return run
 
     def _load_for(self, run: _Run, code: Code, dag_id: str) -> Loaded:
+        folder = self._checkout(code)  # Each time, so that a folder in use is not taken for an idle one and removed.
         if self._live is not None:
             run.loaded = run.loaded or Loaded.live(self._live, code)
         elif run.loaded is None or run.loaded.stale:
             run.loaded = None
-            self._current = fresh = Loaded(code, UserCode(str(self._checkout(code).absolute())))
+            self._current = fresh = Loaded(code, UserCode(str(folder.absolute())))
             fresh.execute(dag_id, self._stopper.guard)
             run.loaded = fresh
         self._current = run.loaded

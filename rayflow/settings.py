@@ -4,7 +4,7 @@ import difflib
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
@@ -34,6 +34,21 @@ class Queue(BaseModel):
     max_running: Annotated[int, Field(ge=0)] | None = None
 
 
+class Oidc(BaseModel):
+    """Logging in through an OpenID Connect provider."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    issuer: str
+    client_id: str
+    client_secret: SecretStr
+    scopes: str = "openid profile email"
+    groups_claim: str = "groups"
+    roles: dict[str, Literal["viewer", "user", "operator", "admin"]] = {}  # By group.
+    teams: dict[str, str] = {}  # By group.
+    default_role: Literal["viewer", "user"] | None = None  # Unset, whoever is in none of the groups is refused.
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="RAYFLOW_", env_ignore_empty=True, extra="forbid", frozen=True)
 
@@ -45,6 +60,9 @@ class Settings(BaseSettings):
     admin_password: SecretStr | None = None
     api_url: str | None = None
     api_token: SecretStr | None = None
+    fernet_key: SecretStr | None = None  # Several, with commas between: the first encrypts. By default, a file's.
+    public_url: str | None = None  # Where browsers reach the pages, if that is through a proxy.
+    oidc: Oidc | None = None
 
     queues: dict[str, Queue] = {}
     pools: dict[str, Annotated[int, Field(ge=-1)]] = {}  # Slots by name; -1 is no limit.
@@ -55,6 +73,8 @@ class Settings(BaseSettings):
 
     max_map_length: Annotated[int, Field(ge=1)] = MAX_MAP_LENGTH
     parse_timeout: Annotated[float, Field(gt=0)] = 30
+    source_poll_interval: Annotated[float, Field(gt=0)] = 10  # For a git repository or an fsspec URL.
+    retention_days: Annotated[float, Field(gt=0)] | None = None  # By default, runs are kept for ever.
     stop_grace: Amount = 10
     # Only for DAGs with a schedule: no other can start by itself.
     dags_are_paused_at_creation: bool = True
@@ -105,6 +125,6 @@ def _explain(problem: Any) -> str:
     place = [str(part) for part in problem["loc"]]
     if problem["type"] != "extra_forbidden":
         return f"Bad setting {'.'.join(place)}: {problem['msg'].removeprefix('Value error, ')}"
-    known = Queue.model_fields if len(place) > 1 else Settings.model_fields
+    known = (Settings if len(place) == 1 else Oidc if place[0] == "oidc" else Queue).model_fields
     hint = "".join(f" (did you mean {name}?)" for name in difflib.get_close_matches(place[-1], known, n=1))
     return f"Unknown setting {'.'.join(place)} in rayflow.toml{hint}"

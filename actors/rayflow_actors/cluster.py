@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray.actor import ActorHandle
@@ -105,14 +105,13 @@ def ensure(role: type[Role], name: str, site: Site, *arguments: object) -> Actor
         "num_cpus": 0,
         "scheduling_strategy": NodeAffinitySchedulingStrategy(site.control_node, soft=True),
     }
-    actor: ActorHandle[Any] = ray.remote(role).options(**options).remote(site, *arguments)  # type: ignore[attr-defined]
-    return actor
+    return cast(ActorHandle[Any], ray.remote(role).options(**options).remote(site, *arguments))
 
 
 def address_of(find: Callable[[], ActorHandle[Any]]) -> str:
     """Where an actor listens. Blocks for a few seconds at most."""
     try:
-        address: str | None = ray.get(find().address.remote(), timeout=5)
+        address = cast(str | None, ray.get(find().address.remote(), timeout=5))
     except (RayError, ValueError) as error:
         raise Unavailable(f"The actor does not answer: {error}") from error
     if address is None:
@@ -121,4 +120,4 @@ def address_of(find: Callable[[], ActorHandle[Any]]) -> str:
 
 
 def own_host() -> str:
-    return str(ray.util.get_node_ip_address())
+    return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]

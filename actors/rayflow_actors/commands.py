@@ -1,10 +1,12 @@
 """What the API, the command line and the parser ask of shards, beside `TriggerRun`. Answers follow the commit."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from rayflow.protocol.requests import AssetEventInfo, Request
-from rayflow.protocol.work import AssetEventDraft, Message, RunInfo
+from rayflow.protocol.work import AssetEventDraft, Message, RunInfo, RunPlan, Value
+from rayflow.rules.backfills import Reprocess
+from rayflow.states import DagRunState, TaskInstanceState
 
 
 class RunNow(Request[RunInfo], frozen=True, kw_only=True):
@@ -19,6 +21,13 @@ class RunNow(Request[RunInfo], frozen=True, kw_only=True):
 
 class SetPaused(Request[None], frozen=True, kw_only=True):
     dag_id: str
+    paused: bool
+
+
+class SetManyPaused(Request[None], frozen=True, kw_only=True):
+    """A shard looks only at its own DAGs, and passes over those that do not exist."""
+
+    dag_ids: tuple[str, ...]
     paused: bool
 
 
@@ -74,6 +83,17 @@ class PoolsChanged(Request[None], frozen=True, kw_only=True):
     pass
 
 
+class LaneUse(Message, frozen=True, kw_only=True):
+    """Tasks that each hold the same while they run."""
+
+    queue: str
+    num_cpus: float
+    num_gpus: float
+    pools: dict[str, int]
+    running: int
+    queued: int
+
+
 class ShardStatus(Message, frozen=True, kw_only=True):
     shard: int
     shards: int
@@ -82,6 +102,14 @@ class ShardStatus(Message, frozen=True, kw_only=True):
     runs: int
     busy_workers: int
     queued: int
+    stalled: str | None = None  # Why work that is due and has room does not start.
+    lanes: list[LaneUse] = []
+    capacity: dict[str, float] = {}  # The whole cluster's, under Ray's names, such as "CPU" and "GPU".
+    # Totals since the shard took its lease. Lag is from when an instance was scheduled until it started.
+    commits: int = 0
+    commit_seconds: float = 0
+    starts: int = 0
+    lag_seconds: float = 0
 
 
 class GetStatus(Request[ShardStatus], frozen=True, kw_only=True):
@@ -90,3 +118,119 @@ class GetStatus(Request[ShardStatus], frozen=True, kw_only=True):
 
 class CloseIfIdle(Request[bool], frozen=True, kw_only=True):
     """With no run, callback or attempt left, refuse all further work (as `Unavailable`) and answer True."""
+
+
+# By hand. Each command is one commit, so a caller with many runs sends them a few hundred at a time.
+
+
+class Selection(Message, frozen=True, kw_only=True):
+    """Some of a run's task instances. A task that a run's version lacks selects nothing in that run."""
+
+    tasks: tuple[tuple[str, int | None], ...] | None = None  # Task ids, each with a map index or None for all.
+    upstream: bool = False
+    downstream: bool = False
+    states: tuple[TaskInstanceState, ...] | None = None  # Applied last.
+
+
+class Touched(Message, frozen=True, kw_only=True):
+    run_id: str
+    task_id: str
+    map_index: int
+
+
+class Clear(Request[list[Touched]], frozen=True, kw_only=True):
+    """Run instances again. Those that are running are stopped first, and a run that had ended is queued."""
+
+    dag_id: str
+    run_ids: tuple[str, ...]
+    selection: Selection = Selection()
+    on_latest_version: bool = False
+    dry_run: bool = False
+
+
+class Mark(Request[list[Touched]], frozen=True, kw_only=True):
+    """Set instances to success, failed or skipped. What their earlier state had kept from running is decided anew."""
+
+    dag_id: str
+    run_ids: tuple[str, ...]
+    selection: Selection
+    state: TaskInstanceState
+    dry_run: bool = False
+
+
+class MarkRun(Request[None], frozen=True, kw_only=True):
+    """Success marks every instance. Failed stops the unfinished ones. Queued has an ended run looked at again."""
+
+    dag_id: str
+    run_id: str
+    state: DagRunState
+    reason: str = ""
+
+
+class SetNote(Request[None], frozen=True, kw_only=True):
+    """On a run, or with a task id on one of its instances."""
+
+    dag_id: str
+    run_id: str
+    task_id: str | None = None
+    map_index: int = -1
+    note: str | None
+
+
+class SetXCom(Request[None], frozen=True, kw_only=True):
+    """With no value, delete it."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int = -1
+    key: str
+    value: Value | None
+
+
+class DeleteRuns(Request[list[int]], frozen=True, kw_only=True):
+    """Remove all rows of these runs, and answer with the keys of those removed, whose files the caller then deletes.
+
+    A run is left out if it is unfinished, owes a callback or has a task still exiting, or is another shard's.
+    """
+
+    run_keys: tuple[int, ...]
+
+
+class DeleteDag(Request[None], frozen=True, kw_only=True):
+    """Remove a DAG and its versions. `Conflict`: it still has runs."""
+
+    dag_id: str
+
+
+class PlanSpan(Request[list[RunPlan]], frozen=True, kw_only=True):
+    """Have a worker ask a DAG's own timetable for its runs between two dates, both included, up to `limit`."""
+
+    dag_id: str
+    start: datetime
+    end: datetime
+    limit: int
+
+
+class CreateBackfill(Request[int], frozen=True, kw_only=True):
+    """Answers with its id. `Conflict`: the DAG has one under way. `BadInput`: the conf or a task is refused."""
+
+    dag_id: str
+    from_date: datetime
+    to_date: datetime
+    plans: tuple[RunPlan, ...]  # In the order in which to run them. At most `rules.backfills.MAX_RUNS`.
+    conf: bytes = b"{}"
+    reprocess: Reprocess = "none"
+    max_active_runs: int = 10
+    tasks: tuple[str, ...] | None = None  # In a new run the others are skipped, and in an old one left as they are.
+    downstream: bool = False  # With all that follows `tasks`.
+    on_latest_version: bool = True  # For runs that are done again.
+    triggered_by: str | None = None
+
+
+class SteerBackfill(Request[None], frozen=True, kw_only=True):
+    """`Conflict`: it is over. Cancelling fails its unfinished runs."""
+
+    dag_id: str
+    backfill_id: int
+    action: Literal["pause", "resume", "cancel"]

@@ -113,7 +113,6 @@ class Dispatcher:
                 continue
             for _ in range(0 if obstacle else share.launch):
                 claim.held += 1
-                claim.waiting_since = time.monotonic()
                 self._launch(index, shard.address, lane, claim)
             allowance = Allowance(
                 lane=lane,
@@ -161,6 +160,7 @@ class Dispatcher:
         finally:
             del self._workers[worker_id]
             claim.held -= 1
+            claim.waiting_since = time.monotonic()
             self.changed.set()
 
     async def _report_death(self, shard: int, worker_id: str, cause: str, is_infrastructure: bool) -> None:

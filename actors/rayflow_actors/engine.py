@@ -19,7 +19,13 @@ from rayflow_actors import local_ray
 from rayflow_actors.children import Parent, serve
 
 # What would let a task into the database, or act as a user.
-_WITHHELD = ("RAYFLOW_DATABASE_URL", "RAYFLOW_ADMIN_PASSWORD", "RAYFLOW_API_TOKEN")
+_WITHHELD = (
+    "RAYFLOW_DATABASE_URL",
+    "RAYFLOW_ADMIN_PASSWORD",
+    "RAYFLOW_API_TOKEN",
+    "RAYFLOW_FERNET_KEY",
+    "RAYFLOW_OIDC",
+)
 
 
 def main(parent: Parent, on_demand: bool) -> None:

@@ -67,7 +67,7 @@ def local_ray(
         resources=dict(resources or {}),
         temp_dir=folder,
         include_dashboard=False,
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=True,
         _system_config=dict(_SYSTEM_CONFIG),  # type: ignore[arg-type]
     )
@@ -94,7 +94,7 @@ def connect(address: str, namespace: str, **options: object) -> None:
     class WithoutDriverFolders(JobConfig):
         """Ray puts the driver's folders on its workers' `sys.path`, where a user's file could shadow a library."""
 
-        _py_driver_sys_path = property(lambda _: [], lambda *_: None)  # type: ignore[assignment]
+        _py_driver_sys_path = property(lambda _: [], lambda *_: None)
 
     quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
     ray.init(address, namespace=namespace, job_config=WithoutDriverFolders(), **quiet, **options)  # type: ignore[arg-type]

@@ -1,8 +1,8 @@
 """Airflow's modules and names, and what stands behind each. A target is "module:attribute"."""
 
 from rayflow import standard, timetables
+from rayflow.airflow_names import extension_names
 from rayflow.names import PUBLIC, listed
-from rayflow.sdk.context import MISSING_CONTEXT_KEYS
 
 _HELPERS = "rayflow.airflow_names.helpers"
 _HITL = "airflow.providers.standard.operators.hitl"
@@ -161,6 +161,7 @@ MODULES: dict[str, dict[str, str]] = {
     **timetables.AIRFLOW_MODULES,
     _HITL: standard.AIRFLOW_MODULES[_HITL] | listed("rayflow.standard.request_input", "request_input"),
 }
+MODULES |= {module: MODULES.get(module, {}) | names for module, names in extension_names.MODULES.items()}
 
 # Modules that have every name of one of Rayflow's, besides those above.
 WHOLE = {
@@ -201,13 +202,12 @@ ADVICE = {
         _PARTITIONS,
     ),
     **_advice("DagBag airflow.models.dagbag", "use rayflow.loading.load_file, or `rayflow check`"),
-    **_advice("NEVER_EXPIRE ResumableJobMixin", MISSING_CONTEXT_KEYS["task_state_store"]),
     **_advice("AssetAccessControl", "leave it out; every DAG may update and wait for any asset"),
     **_advice("BaseDeadlineReference deadline_reference", "use one of DeadlineReference's own references"),
     **_advice("VariableInterval", "use timedelta(seconds=int(Variable.get(...)))"),
     **_advice("BaseXCom", "there are no XCom backends; large values go to RAYFLOW_STORAGE_URL by themselves"),
     **_advice("result", 'leave it out, and read a task\'s value with run.result("task_id")'),
-    **_advice("airflow.listeners", "use the on_*_callback arguments of tasks and DAGs"),
+    **extension_names.ADVICE,
     **_advice("airflow.task.priority_strategy", "use priority_weight with a built-in weight_rule"),
     **_advice("airflow.operators.subdag airflow.operators.subdag_operator", "use a TaskGroup"),
     **_advice(

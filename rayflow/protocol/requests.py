@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from rayflow.protocol.work import Message, RunInfo, Value
 from rayflow.states import DagRunState, DagRunType, TaskInstanceState
@@ -12,6 +12,8 @@ Reply = TypeVar("Reply")
 
 class Request(Message, Generic[Reply], frozen=True, kw_only=True):
     """A question, typed by its answer. A refusal is raised as one of `rayflow.errors`."""
+
+    is_write: ClassVar[bool] = False  # Its answer waits for the commit.
 
 
 class Link(Protocol):
@@ -32,6 +34,8 @@ class Spill(Protocol):
 
 class PushXCom(Request[None], frozen=True, kw_only=True):
     """Set one of the caller's own XComs at once, or with no value delete it."""
+
+    is_write = True
 
     key: str
     value: Value | None

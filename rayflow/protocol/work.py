@@ -182,11 +182,12 @@ class DagCallback(Message, frozen=True, kw_only=True, tag=True):
 
 
 class PlanRun(Message, frozen=True, kw_only=True, tag=True):
-    """Ask a user's own timetable which run follows `last`."""
+    """Ask a user's own timetable which run follows `last`, or with a `span` for its runs in that."""
 
     code: Code
     dag_id: str
     last: RunPlan | None
+    span: tuple[datetime, datetime, int] | None = None  # The first and last logical date, and the most runs to give.
 
 
 Job = TaskCallback | DagCallback | PlanRun
@@ -195,3 +196,4 @@ Job = TaskCallback | DagCallback | PlanRun
 class JobResult(Message, frozen=True, kw_only=True, tag=True):
     error: str | None = None
     plan: RunPlan | None = None
+    plans: tuple[RunPlan, ...] = ()  # For a span.

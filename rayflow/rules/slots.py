@@ -70,7 +70,7 @@ class Claim:
     wanted: int = 0  # Workers that it has work for, busy ones included.
     held: int = 0  # Workers that it has been given.
     rank: int = 0
-    waiting_since: float = 0  # Its last new worker, or else when it began to want one.
+    waiting_since: float = 0  # When it last gave a worker back, or began to want one.
 
 
 @dataclass(slots=True)
@@ -84,14 +84,16 @@ class Share:
 def share_out(claims: Sequence[Claim], capacity: Amounts) -> dict[Claim, Share]:
     """Deal everything out afresh, a worker at a time: higher ranks first, and evenly within a rank.
 
-    Whoever has waited longest is dealt first, and what a claim is due is kept for it while others give it up. So a
-    large request is not starved by small ones. Whatever `capacity` does not name has no limit.
+    Whoever has waited longest with nothing is dealt first, and what a claim is due is kept for it while others give it
+    up. So a large request is not starved by small ones. Whatever `capacity` does not name has no limit.
     """
     shares = {claim: Share() for claim in claims}
     undealt = dict(capacity)
     order: list[Claim] = []
     # Past the first worker, ties go to whoever holds one already, so that an odd slot does not change hands for ever.
-    turns = [(-claim.rank, 0, False, claim.waiting_since, at) for at, claim in enumerate(claims) if claim.wanted]
+    turns = [
+        (-claim.rank, 0, claim.held > 0, claim.waiting_since, at) for at, claim in enumerate(claims) if claim.wanted
+    ]
     heapq.heapify(turns)
     while turns:
         rank, dealt, _, since, at = heapq.heappop(turns)

@@ -124,10 +124,9 @@ class Connection:
         return json.dumps({name: value for name, value in self.to_dict(prune_empty=True).items() if name != "conn_id"})
 
     def get_hook(self, *, hook_params: dict[str, Any] | None = None) -> Any:
-        raise AirflowException(
-            f"Connection.get_hook is not supported. Create the hook for {self.conn_type!r} yourself, "
-            f"and give it the connection id {self.conn_id!r}."
-        )
+        from rayflow.sdk.providers import hook_for
+
+        return hook_for(self, hook_params)
 
     def _read_uri(self, uri: str) -> None:
         scheme, separator, rest = uri.partition("://")

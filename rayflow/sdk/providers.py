@@ -19,3 +19,7 @@ def declared(section: str) -> Iterator[Any]:
 
 def task_decorators() -> dict[str, str]:
     return {entry["name"]: ":".join(entry["class-name"].rsplit(".", 1)) for entry in declared("task-decorators")}
+
+
+def hook_for(connection: Any, hook_params: dict[str, Any] | None) -> Any:
+    raise NotImplementedError

@@ -45,7 +45,7 @@ class Delivery:
 def known_asset(connection: Connection, name: str | None, uri: str | None) -> tuple[str, str, str] | None:
     """The name, URI and group of the newest asset that has this name, or else this URI."""
     query = select(*asset.c["name", "uri", "group"]).where(asset.c.name == name if name else asset.c.uri == uri)
-    return connection.execute(query.order_by(asset.c.id.desc())).tuples().first()
+    return connection.execute(query.order_by(asset.c.id.desc())).first()
 
 
 def publish(connection: Connection, batch: Batch, new: AssetEventInfo) -> set[str]:

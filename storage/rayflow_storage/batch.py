@@ -78,7 +78,7 @@ class Batch:
 class _Compiled:
     sql: str
     pick: Callable[[Row], Any]
-    converters: list[tuple[int, Callable[[Any], Any]]]
+    converters: Sequence[tuple[int, Callable[[Any], Any]]]
 
     def parameters(self, row: Row) -> list[Any]:
         values = list(self.pick(row))

@@ -54,7 +54,8 @@ def writing(database: Database) -> Iterator[Connection]:
 def latest_snapshot(connection: Connection, origin: str) -> str | None:
     watched = connection.scalar(select(source.c.snapshot).where(source.c.origin == origin))
     newest = select(version.c.snapshot).where(version.c.origin == origin).order_by(version.c.id.desc()).limit(1)
-    return watched or connection.scalar(newest)
+    found: str | None = watched or connection.scalar(newest)
+    return found
 
 
 def file_records(connection: Connection, origin: str) -> dict[str, FileRecord]:
@@ -64,7 +65,7 @@ def file_records(connection: Connection, origin: str) -> dict[str, FileRecord]:
 
 def register(connection: Connection, definitions: Sequence[Definition], *, pause_new: bool) -> dict[str, Version]:
     """Store versions for a run by hand. A DAG that no watched file defines follows them, but is not scheduled."""
-    found = {}
+    found: dict[str, Version] = {}
     for chunk in _chunks(definitions):
         ids = _store_versions(connection, chunk)
         watched = set(connection.scalars(select(dag.c.dag_id).where(dag.c.dag_id.in_(ids), ~dag.c.is_stale)))

@@ -28,6 +28,7 @@ class Dag:
     version: Version
     is_paused: bool
     is_stale: bool
+    team: str | None
     planned_version_id: int | None
     last: RunPlan | None  # The latest that its schedule has created.
     next: RunPlan | None
@@ -41,7 +42,7 @@ _DAGS = (
         func.coalesce(dag.c.snapshot, source.c.snapshot, version.c.snapshot),
         version.c.file,
         version.c.origin,
-        *dag.c["is_paused", "is_stale", "planned_version_id"],
+        *dag.c["is_paused", "is_stale", "team", "planned_version_id"],
         *dag.c["last_run_after", "last_interval_start", "last_interval_end"],
         *dag.c["next_run_after", "next_interval_start", "next_interval_end"],
     )
@@ -63,9 +64,9 @@ def get_many(connection: Connection, dag_ids: Collection[str]) -> list[Dag]:
 
 
 def _dags(rows: Iterable[tuple]) -> Iterator[Dag]:  # type: ignore[type-arg]
-    for dag_id, version_id, digest, snapshot, file, origin, paused, stale, planned, *times in rows:
+    for dag_id, version_id, digest, snapshot, file, origin, paused, stale, team, planned, *times in rows:
         current = Version(version_id, digest, Code(snapshot=snapshot, file=file, origin=origin))
-        yield Dag(dag_id, current, paused, stale, planned, _plan(*times[:3]), _plan(*times[3:]))
+        yield Dag(dag_id, current, paused, stale, team, planned, _plan(*times[:3]), _plan(*times[3:]))
 
 
 def _plan(run_after: datetime | None, start: datetime, end: datetime) -> RunPlan | None:
@@ -90,7 +91,7 @@ def timetable(connection: Connection, partitions: Collection[int]) -> Iterator[t
     changed = dag.c.planned_version_id.is_distinct_from(dag.c.version_id)
     due = dag.c.next_run_after.is_not(None) & ~dag.c.is_paused
     query = select(dag.c.dag_id, dag.c.next_run_after, changed)
-    yield from connection.execute(query.where(dag.c.partition.in_(partitions), ~dag.c.is_stale, changed | due)).tuples()
+    yield from connection.execute(query.where(dag.c.partition.in_(partitions), ~dag.c.is_stale, changed | due))
 
 
 _TIMES = [f"{which}_{name}" for which in ("last", "next") for name in ("run_after", "interval_start", "interval_end")]

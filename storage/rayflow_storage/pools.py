@@ -9,7 +9,7 @@ from rayflow_storage.tables.engine import pool
 
 
 def slots(connection: Connection) -> dict[str, int]:
-    return dict(connection.execute(select(pool.c.name, pool.c.slots)).tuples().all())
+    return dict(connection.execute(select(pool.c.name, pool.c.slots)).all())
 
 
 def set_slots(connection: Connection, pools: Mapping[str, int]) -> None:

@@ -37,6 +37,7 @@ class RunRow:
     triggered_by: str | None = None
     requested_by_attempt: str | None = None
     ignores_pause: bool = False
+    backfill_id: int | None = None
     note: str | None = None
     error: str | None = None
     alerts: dict[str, float] = field(default_factory=dict)

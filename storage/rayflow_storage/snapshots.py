@@ -171,7 +171,8 @@ class Checkouts:
 
     def __call__(self, code: Code) -> Path:
         with self._guard:
-            held = self._held[code.snapshot] = self._held.pop(code.snapshot, None) or self._acquire(code.snapshot)
+            known = self._held.pop(code.snapshot, None)
+            held = self._held[code.snapshot] = known or self._acquire(code.snapshot)
             if self._hold and len(self._held) > self._hold:
                 os.close(self._held.pop(next(iter(self._held)))[1])
             return held[0]

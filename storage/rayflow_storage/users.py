@@ -10,7 +10,7 @@ from rayflow_storage.tables.users import token, user
 
 
 def password_hash(connection: Connection, name: str) -> str | None:
-    return connection.scalar(select(user.c.password_hash).where(user.c.name == name))
+    return connection.execute(select(user.c.password_hash).where(user.c.name == name)).scalar_one_or_none()
 
 
 def put(connection: Connection, name: str, password_hash: str, role: str) -> None:

@@ -73,4 +73,5 @@ def latest_run_with(connection: Connection, dag_id: str, task_id: str, key: str,
     """The key of the last run, by logical date and no later than `until`, in which a task has this XCom."""
     has_it = select(xcom.c.key).where(xcom.c.run_key == run.c.key, xcom.c.task_id == task_id, xcom.c.key == key)
     query = select(run.c.key).where(run.c.dag_id == dag_id, run.c.logical_date <= until, has_it.exists())
-    return connection.scalar(query.order_by(run.c.logical_date.desc(), run.c.key.desc()).limit(1))
+    key_of_run: int | None = connection.scalar(query.order_by(run.c.logical_date.desc(), run.c.key.desc()).limit(1))
+    return key_of_run

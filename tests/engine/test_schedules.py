@@ -257,9 +257,12 @@ def test_a_task_triggers_and_waits_for_runs_on_any_shard(play):
                 (
                     start(task_id=f"first_{number}", conf={"from": "first"})
                     >> start(task_id=f"repeated_{number}", skip_when_already_exists=True)
-                    >> start(task_id=f"reset_{number}", conf={"from": "reset"}, reset_dag_run=True, trigger_rule="all_done")
+                    >> start(
+                        task_id=f"reset_{number}", conf={"from": "reset"}, reset_dag_run=True, trigger_rule="all_done"
+                    )
                 )
-            start(task_id="nobody", trigger_dag_id="no_such_dag") >> EmptyOperator(task_id="end", trigger_rule="all_done")
+            nobody = start(task_id="nobody", trigger_dag_id="no_such_dag")
+            nobody >> EmptyOperator(task_id="end", trigger_rule="all_done")
     """)
 
     states = play.states()
@@ -277,7 +280,9 @@ def test_an_external_task_sensor_waits_for_another_dags_run(play):
         with DAG(f"{ID}_other"):
             EmptyOperator(task_id="done")
         with DAG(ID):
-            ExternalTaskSensor(task_id="wait", external_dag_id=f"{ID}_other", external_task_id="done", poke_interval=0.1)
+            ExternalTaskSensor(
+                task_id="wait", external_dag_id=f"{ID}_other", external_task_id="done", poke_interval=0.1
+            )
         """,
         logical_date=day,
     )

@@ -23,7 +23,8 @@ def test_large_values_arrive_whole_and_writable(play):
                 array /= 2
                 frame.loc[0, "n"] = 5
                 total = pyarrow.compute.sum(table["n"]).as_py()
-                return [float(array.sum()), float(frame["n"].sum()), total, isinstance(model, Model), len(model.weights)]
+                sums = float(array.sum()), float(frame["n"].sum()), total
+                return [*sums, isinstance(model, Model), len(model.weights)]
 
             values = produce()
             consume(values) >> consume.override(task_id="again")(values)

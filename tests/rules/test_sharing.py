@@ -77,8 +77,8 @@ def test_shards_share_evenly_and_the_one_that_has_it_all_must_shrink():
     assert (shares[second].target, shares[second].launch) == (8, 0)
 
 
-def test_what_small_tasks_free_is_kept_for_a_large_one_that_waited_longer():
-    small, large = Claim({"CPU": 1}, wanted=100, held=3, waiting_since=2), Claim({"CPU": 16}, wanted=1, waiting_since=1)
+def test_what_small_tasks_free_is_kept_for_a_large_one():
+    small, large = Claim({"CPU": 1}, wanted=100, held=3, waiting_since=0), Claim({"CPU": 16}, wanted=1, waiting_since=1)
     shares = share_out([small, large], {"CPU": 16})
 
     assert (shares[small].launch, shares[small].must_shrink, shares[large].short_of) == (0, True, "CPU")

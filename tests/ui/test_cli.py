@@ -149,7 +149,7 @@ def test_a_signal_cancels_the_run_calls_on_kill_and_leaves_no_process(write, tmp
 
 
 def test_a_rejected_conf_is_bad_input_with_a_record(write):
-    file = write('DAG("d", params={"n": Param(1, type="integer", maximum=8)})')
+    file = write('dag = DAG("d", params={"n": Param(1, type="integer", maximum=8)})')
 
     result = rayflow("run", file, "--json", "--conf", '{"n": 64}')
 

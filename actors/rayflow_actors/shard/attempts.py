@@ -70,17 +70,17 @@ class Attempts:
     def caller(self, duty: Attempt | Errand) -> Caller:
         order, run_key = duty.work.order, duty.work.log.run_key
         if isinstance(order, DagCallback):
-            return Caller(run_key, order.run)
+            return Caller(order.run.dag_id, run_key, order.run)
         attempt = order.attempt if isinstance(order, TaskCallback) else order
         if not isinstance(attempt, Assignment):
-            return Caller(None, None)
+            return Caller(attempt.dag_id)
         # Its XComs are its own only until another attempt takes its place.
         live = self._runs.live(attempt.run.dag_id, attempt.run.run_id)
         instance = live.run.instances.at(live.run.graph.nodes[attempt.task_id], attempt.map_path) if live else None
         is_latest = live is None or (instance is not None and instance.attempt_id == attempt.attempt_id)
         was_cleared = instance is not None and instance.state in (None, State.RESTARTING)
         writes: dict[str, object] = {"run_key": run_key, "task_id": attempt.task_id, "map_index": attempt.map_index}
-        return Caller(run_key, attempt.run, writes if is_latest and not was_cleared else None)
+        return Caller(attempt.run.dag_id, run_key, attempt.run, writes if is_latest and not was_cleared else None)
 
     def check(self, result: Outcome | JobResult) -> None:
         """Refuse an outcome that could not be stored, before anything has changed."""

@@ -50,6 +50,7 @@ class LiveRun:
 class Caller:
     """Whose attempt, callback or trigger a token belongs to."""
 
-    run_key: int | None
-    run: RunInfo | None
+    dag_id: str
+    run_key: int | None = None
+    run: RunInfo | None = None
     writes: dict[str, object] | None = None  # The instance whose XComs it may set, as `instances.key_of` names it.

@@ -11,7 +11,7 @@ from rayflow.protocol.requests import Request
 from rayflow.rules.instances import NO_MEMO, Instance
 from rayflow.states import FINISHED
 from rayflow_actors import cluster, commands, messages
-from rayflow_actors.shard import assets, why
+from rayflow_actors.shard import assets, lookups, why
 from rayflow_actors.shard.attempts import Attempts
 from rayflow_actors.shard.desk import Desk
 from rayflow_actors.shard.jobs import Jobs
@@ -59,6 +59,7 @@ class Scheduler:
             requests.FindInstances: questions.find_instances,
             requests.FindTasks: questions.find_tasks,
             requests.FindAssetEvents: questions.find_asset_events,
+            **lookups.answerers(desk),
         }
         # About one DAG, which must be this shard's.
         self._orders: dict[type, Callable[[Any], object]] = {
@@ -102,7 +103,7 @@ class Scheduler:
             converse(request, call)
         elif ask := self._questions.get(kind):
             reply = ask(request, self.caller(call.token))
-            if kind is requests.PushXCom:
+            if request.is_write:
                 self.desk.answer(call, reply)
             else:
                 call.answer(reply)

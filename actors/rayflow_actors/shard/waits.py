@@ -60,8 +60,8 @@ class Waits:
     def caller(self, token: str) -> Caller | None:
         if token in self._triggers:
             live, instance = self._triggers[token]
-            return Caller(live.row.key, live.info, instances.key_of(live.row.key, instance))
-        return Caller(None, None) if token in self._watchers else None
+            return Caller(live.row.dag_id, live.row.key, live.info, instances.key_of(live.row.key, instance))
+        return Caller(min(self._watchers[token][2])) if token in self._watchers else None
 
     def fired(self, report: TriggerFired) -> None:
         if report.key in self._triggers:

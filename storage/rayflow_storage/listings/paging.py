@@ -54,5 +54,5 @@ def matches(column: ColumnElement[str], pattern: str | None) -> list[ColumnEleme
     return [column.ilike(f"%{pattern}%".replace("\\", "\\\\"), escape="\\")] if pattern else []
 
 
-def between(column: ColumnElement[Any], least: object, most: object) -> list[ColumnElement[bool]]:
+def between(column: ColumnElement[Any], least: Any, most: Any) -> list[ColumnElement[bool]]:
     return [compare(column, bound) for compare, bound in ((ge, least), (le, most)) if bound is not None]

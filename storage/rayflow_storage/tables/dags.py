@@ -57,6 +57,7 @@ dag = Table(
     Column("is_stale", Boolean, nullable=False),  # No watched file defines it, so it is not scheduled.
     Column("has_import_errors", Boolean, nullable=False),  # Its file is broken, and it goes on with `version_id`.
     Column("parsed_at", Instant, nullable=False),
+    Column("team", Name),
     # From the spec, for lists.
     Column("display_name", Text, nullable=False),
     Column("description", Text),

@@ -23,4 +23,5 @@ pool = Table(
     Column("slots", Integer, nullable=False),  # -1 is no limit.
     Column("description", Text),
     Column("include_deferred", Boolean, nullable=False),
+    Column("team", Name),  # Only this team's DAGs may use it.
 )

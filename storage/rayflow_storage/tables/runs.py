@@ -43,6 +43,7 @@ run = Table(
     Column("triggered_by", Text),
     Column("requested_by_attempt", Text),  # Tells a task's repeated request from a second one.
     Column("ignores_pause", Boolean, nullable=False),
+    Column("backfill_id", Key),  # The backfill whose limit it runs under, instead of the DAG's.
     Column("note", Text),
     Column("error", Text),  # Why it failed, if no task says so.
     Column("alerts", Json, nullable=False),  # When each deadline or SLA that has not passed yet is due.
@@ -66,7 +67,7 @@ def _try_columns() -> list[Column[Any]]:
         Column("state", Name),
         Column("max_tries", Integer, nullable=False),
         Column("attempt_id", Text),
-        Column("worker_id", Text),  # "host/random": one for each call of the remote function.
+        Column("worker_id", Text),  # One for each call of the remote function.
         Column("scheduled_at", Instant),
         Column("started_at", Instant),
         Column("ended_at", Instant),
@@ -88,6 +89,8 @@ instance = Table(
     Column("rendered", Text),
     sqlite_with_rowid=False,
 )
+
+instance_note = Table("task_note", metadata, *_instance_key(), Column("note", Text, nullable=False))
 
 earlier_try = Table(
     "task_try",

@@ -1,8 +1,8 @@
 """Who may log in, and who has."""
 
-from sqlalchemy import Column, Index, Table, Text
+from sqlalchemy import Boolean, Column, Index, Table, Text
 
-from rayflow_storage.tables.base import Instant, Name, metadata
+from rayflow_storage.tables.base import Instant, Json, Name, metadata
 
 user = Table(
     "user_account",
@@ -11,6 +11,14 @@ user = Table(
     Column("password_hash", Text, nullable=False),
     Column("role", Name, nullable=False),
     Column("created_at", Instant, nullable=False),
+)
+
+team = Table(
+    "team",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("folders", Json, nullable=False),  # It owns the DAGs in these, which are relative to the DAG folder.
+    Column("is_private", Boolean, nullable=False),  # Others cannot see its DAGs.
 )
 
 token = Table(

@@ -101,7 +101,7 @@ class _Watch:
         return self._row()
 
     def _follow(self, display: progress.Display) -> None:
-        next_look = self._began + 0.2
+        next_look = self._began + 0.5
         while True:
             if self._engine.has_died:
                 raise RayflowError("The engine has died, so the run could not finish.")

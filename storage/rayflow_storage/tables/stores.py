@@ -1,0 +1,1 @@
+"""State that tasks keep between tries, and that assets keep between runs."""

@@ -3,23 +3,36 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, func, insert, select, text, update
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, func, insert, select, text, update
 
+from rayflow.errors import BadInput, NotFound
 from rayflow.protocol.work import Code
 from rayflow.rules.assets import key_of
 from rayflow.rules.partitions import partition_of
 from rayflow.spec import AssetSpec, DagSpec
-from rayflow_storage.dags import Version
+from rayflow_storage.dags import Version, get_spec
 from rayflow_storage.database import Database, upsert
 from rayflow_storage.indexing import asset_links
+from rayflow_storage.ownership import Ownership
 from rayflow_storage.tables import assets
-from rayflow_storage.tables.dags import dag, import_error, parsed_file, source, spec, tag, version
+from rayflow_storage.tables.dags import (
+    dag,
+    import_error,
+    parse_request,
+    parsed_file,
+    reservation,
+    source,
+    spec,
+    tag,
+    version,
+)
 
 _CATALOG_LOCK = 0x52464C43
 _CHUNK = 500
+_RESERVED_FOR = timedelta(minutes=5)  # Longer than `rayflow run` waits for an engine.
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +81,9 @@ def register(connection: Connection, definitions: Sequence[Definition], *, pause
     found: dict[str, Version] = {}
     for chunk in _chunks(definitions):
         ids = _store_versions(connection, chunk)
+        until = datetime.now(UTC) + _RESERVED_FOR
+        held = [{"version_id": ids[each.spec.dag_id], "snapshot": each.code.snapshot, "until": until} for each in chunk]
+        _put(connection, reservation, held, "until")
         watched = set(connection.scalars(select(dag.c.dag_id).where(dag.c.dag_id.in_(ids), ~dag.c.is_stale)))
         unwatched = [each for each in chunk if each.spec.dag_id not in watched]
         _store_dags(connection, unwatched, ids, watched=False, pause_new=pause_new)
@@ -81,12 +97,78 @@ def publish(connection: Connection, definitions: Sequence[Definition], *, pause_
         _store_dags(connection, chunk, _store_versions(connection, chunk), watched=True, pause_new=pause_new)
 
 
+def roll_back(connection: Connection, dag_id: str, number: int | None) -> None:
+    """Pin a DAG to one of its versions, or with None let it follow its file again.
+
+    Edits to the file of a pinned DAG add versions, but new runs do not get them. Call it within `writing`, and then
+    tell the shards `DagsChanged`.
+    """
+    row = connection.execute(select(dag).where(dag.c.dag_id == dag_id)).first()
+    if row is None:
+        raise NotFound(f"There is no DAG {dag_id!r}.")
+    which = version.c.id == row.file_version_id if number is None else version.c.number == number
+    chosen = connection.execute(select(version).where(version.c.dag_id == dag_id, which)).first()
+    if chosen is None:
+        raise NotFound(f"DAG {dag_id!r} has no version {number}.")
+    chosen_spec = get_spec(connection, chosen.spec_digest)
+    if number is not None and (found := Ownership.read(connection).trespass(chosen_spec, row.team)):
+        raise BadInput(f"Version {number} cannot be used. {found[1]}")
+    snapshot = row.file_snapshot if number is None else chosen.snapshot
+    pin = {"is_pinned": number is not None, "version_id": chosen.id, "snapshot": snapshot}
+    connection.execute(update(dag).where(dag.c.dag_id == dag_id).values(pin | _listed(chosen_spec)))
+    _index(connection, [chosen_spec])
+
+
+def assign_teams(connection: Connection) -> list[str]:
+    """After a change to the teams, give each DAG and import error to the one whose folder is the longest match.
+
+    Call it within `writing`, and then tell the shards `DagsChanged` of the ids that it returns. The files that have
+    changed hands are imported again, since what they may use depends on the team.
+    """
+    ownership, files = Ownership.read(connection), set()
+    dags = select(dag.c.dag_id, dag.c.team, *version.c["origin", "file"])
+    dags = dags.join_from(dag, version, dag.c.file_version_id == version.c.id)
+    errors = select(*import_error.c["id", "team", "origin", "file"])
+    moved: dict[Table, list[dict[str, Any]]] = {dag: [], import_error: []}
+    for key, query in ((dag.c.dag_id, dags), (import_error.c.id, errors)):
+        for which, team, origin, file in connection.execute(query).all():
+            if (new := ownership.team_of(origin, file)) != team:
+                moved[key.table].append({"which": which, "team": new})
+                files.add((origin, file))
+        if moved[key.table]:
+            connection.execute(update(key.table).where(key == bindparam("which")), moved[key.table])
+    asked = [{"origin": origin, "file": file} for origin, file in files if origin == ownership.watched]
+    _put(connection, parse_request, asked)
+    return [row["which"] for row in moved[dag]]
+
+
+def request_parse(connection: Connection, origin: str, file: str) -> None:
+    """Have the parser import a file again. It looks for requests twice a second."""
+    _put(connection, parse_request, [{"origin": origin, "file": file}])
+
+
+def has_parse_requests(connection: Connection) -> bool:
+    return connection.execute(select(parse_request).limit(1)).first() is not None
+
+
+def take_parse_requests(connection: Connection, origin: str) -> list[str]:
+    taken = connection.execute(delete(parse_request).returning(*parse_request.c["origin", "file"]))
+    return sorted(file for its_origin, file in taken if its_origin == origin)
+
+
+def unpublished(connection: Connection, dag_ids: Sequence[str]) -> set[str]:
+    """Those of these DAGs that no watched file is known to define, as after someone has deleted them."""
+    there = select(dag.c.dag_id).join_from(dag, version, dag.c.file_version_id == version.c.id).where(~dag.c.is_stale)
+    found = (connection.scalars(there.where(dag.c.dag_id.in_(chunk))) for chunk in _chunks(dag_ids))
+    return set(dag_ids).difference(*found)
+
+
 def hold(connection: Connection, origin: str, dag_ids: Collection[str], **flags: bool) -> None:
     """Keep DAGs at the snapshot that they have, since later ones do not match their specs. Call it before `advance`."""
     latest = select(source.c.snapshot).where(source.c.origin == origin).scalar_subquery()
     for chunk in _chunks(sorted(dag_ids)):
-        held = update(dag).where(dag.c.dag_id.in_(chunk))
-        connection.execute(held.values(snapshot=func.coalesce(dag.c.snapshot, latest), **flags))
+        kept = {name: func.coalesce(dag.c[name], latest) for name in ("snapshot", "file_snapshot")}
+        connection.execute(update(dag).where(dag.c.dag_id.in_(chunk)).values(**kept, **flags))
 
 
 def advance(connection: Connection, origin: str, snapshot: str) -> None:
@@ -108,14 +190,25 @@ def save_files(connection: Connection, origin: str, records: Mapping[str, FileRe
     _put(connection, parsed_file, rows, "setup", "inputs", "specs", "has_repeats")
 
 
+def save_timings(connection: Connection, origin: str, timings: Mapping[str, tuple[datetime, float]]) -> None:
+    """When each of these files was last imported, and how many seconds that took."""
+    rows = [{"which": file, "parsed_at": at, "parse_seconds": seconds} for file, (at, seconds) in timings.items()]
+    if rows:
+        mine = (parsed_file.c.origin == origin) & (parsed_file.c.file == bindparam("which"))
+        connection.execute(update(parsed_file).where(mine), rows)
+
+
 def save_errors(
     connection: Connection, origin: str, errors: Mapping[str, Sequence[tuple[int | None, str, str]]]
 ) -> None:
     """Replace each of these files' errors, which are a line, a message and a traceback."""
     _delete_files(connection, import_error, origin, list(errors))
-    now = datetime.now(UTC)
+    if not any(errors.values()):
+        return
+    now, ownership = datetime.now(UTC), Ownership.read(connection)
     rows = [
         {"origin": origin, "file": file, "line": line, "message": message, "traceback": traceback, "seen_at": now}
+        | {"team": ownership.team_of(origin, file)}
         for file, found in errors.items()
         for line, message, traceback in found
     ]
@@ -158,26 +251,43 @@ def _store_dags(
 ) -> None:
     if not definitions:
         return
-    now = datetime.now(UTC)
-    rows = [
-        {
-            "dag_id": each.spec.dag_id,
-            "partition": partition_of(each.spec.dag_id),
-            "is_paused": _starts_paused(each.spec, pause_new),
-            "version_id": ids[each.spec.dag_id],
-            "snapshot": None if watched else each.code.snapshot,
+    now, ownership = datetime.now(UTC), Ownership.read(connection)
+    pinned = set(connection.scalars(select(dag.c.dag_id).where(dag.c.dag_id.in_(ids), dag.c.is_pinned)))
+    rows, aside = [], []
+    for each in definitions:
+        dag_id, snapshot = each.spec.dag_id, None if watched else each.code.snapshot
+        of_file = {
+            "file_version_id": ids[dag_id],
+            "file_snapshot": snapshot,
             "is_stale": not watched,
             "has_import_errors": False,
             "parsed_at": now,
-            "display_name": _text(each.spec.display_name) or each.spec.dag_id,
-            "description": _text(each.spec.description),
-            "owners": each.spec.owners,
-            "schedule_summary": _text(each.spec.schedule.summary),
+            "team": ownership.team_of(each.code.origin, each.code.file),
         }
-        for each in definitions
-    ]
-    _put(connection, dag, rows, *rows[0].keys() - {"dag_id", "partition", "is_paused"})
-    specs = [each.spec for each in definitions]
+        if dag_id in pinned:
+            aside.append(of_file | {"which": dag_id})
+            continue
+        new = {"dag_id": dag_id, "partition": partition_of(dag_id), "is_paused": _starts_paused(each.spec, pause_new)}
+        rows.append(new | of_file | {"version_id": ids[dag_id], "snapshot": snapshot} | _listed(each.spec))
+    if aside:
+        connection.execute(update(dag).where(dag.c.dag_id == bindparam("which")), aside)
+    if rows:
+        _put(connection, dag, rows, *rows[0].keys() - {"dag_id", "partition", "is_paused"})
+        _index(connection, [each.spec for each in definitions if each.spec.dag_id not in pinned])
+
+
+def _listed(of: DagSpec) -> dict[str, Any]:
+    return {
+        "display_name": _text(of.display_name) or of.dag_id,
+        "description": _text(of.description),
+        "owners": of.owners,
+        "schedule_summary": _text(of.schedule.summary),
+    }
+
+
+def _index(connection: Connection, specs: Sequence[DagSpec]) -> None:
+    """Replace these DAGs' tags and links to assets."""
+    now = datetime.now(UTC)
     for table in (tag, assets.link):
         connection.execute(delete(table).where(table.c.dag_id.in_([each.dag_id for each in specs])))
     _put(connection, tag, [{"dag_id": each.dag_id, "name": name} for each in specs for name in each.tags])

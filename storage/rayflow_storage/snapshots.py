@@ -15,9 +15,11 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from rayflow.errors import NotFound
 from rayflow.protocol.work import Code
 from rayflow_storage.files import Files
 
@@ -68,7 +70,7 @@ class SnapshotWriter:
         return digest
 
     def set(self, path: str, entry: Entry | None) -> None:
-        number = zlib.crc32(os.fsencode(path)) % _PAGES
+        number = _page_of(path)
         self._page_digests.pop(number, None)
         if entry:
             self._pages[number][path] = entry
@@ -122,17 +124,40 @@ def _contents(files: Files, places: Iterable[_Place]) -> Iterator[tuple[_Place, 
         yield from ((place, span[place.start - first : place.end - first]) for place in wanted)
 
 
-def _listing(files: Files, snapshot: str) -> Iterator[tuple[str, Entry, _Place | None]]:
-    pages = [_Place(*place) for place in json.loads(files.read(f"snapshots/{snapshot}"))]
+def _page_of(path: str) -> int:
+    return zlib.crc32(os.fsencode(path)) % _PAGES
+
+
+def _pages(files: Files, snapshot: str) -> list[_Place]:
+    return [_Place(*place) for place in json.loads(files.read(f"snapshots/{snapshot}"))]
+
+
+def _rows(page: bytes) -> Iterator[tuple[str, Entry, _Place | None]]:
+    for path, kind, value, place in json.loads(page):
+        yield path, Entry(kind, value), _Place(*place) if place else None
+
+
+def _listing(files: Files, snapshot: str, near: str | None = None) -> Iterator[tuple[str, Entry, _Place | None]]:
+    """All entries, or at least that of the path `near`."""
+    pages = _pages(files, snapshot)
+    if near and len(pages) == _PAGES:  # Empty pages are left out, so only a large folder's have fixed positions.
+        pages = [pages[_page_of(near)]]
     for _, page in _contents(files, pages):
-        for path, kind, value, place in json.loads(page):
-            yield path, Entry(kind, value), _Place(*place) if place else None
+        yield from _rows(page)
 
 
 def read_file(files: Files, code: Code) -> bytes:
     """The source of a DAG file, with no checkout."""
-    place = next(place for path, _, place in _listing(files, code.snapshot) if path == code.file and place)
-    return files.read(f"packs/{place.pack}", place.start, place.end)
+    with suppress(FileNotFoundError):
+        for path, _, place in _listing(files, code.snapshot, near=code.file):
+            if path == code.file and place:
+                return files.read(f"packs/{place.pack}", place.start, place.end)
+    raise NotFound(f"The storage does not have this version of {code.file}.")
+
+
+def source_text(files: Files, code: Code) -> str:
+    """The source of a DAG file, decoded as Python does it."""
+    return decode_source(read_file(files, code))
 
 
 def _unpack(files: Files, snapshot: str, folder: Path) -> None:

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rayflow.errors import BadInput
 from rayflow.protocol.work import RunPlan
@@ -14,6 +15,9 @@ from rayflow.spec import DagSpec
 from rayflow_actors.parser.messages import Preview, Problem, storable
 from rayflow_actors.parser.pool import ParsedFile, Pool
 from rayflow_actors.parser.tree import DISCOVERY, Tree
+
+if TYPE_CHECKING:  # `check` and `schedule` seldom need SQLAlchemy.
+    from rayflow_storage.ownership import Ownership
 
 __all__ = ["ParsedFile", "dag_files", "inspect", "preview"]
 
@@ -79,6 +83,16 @@ def without_repeats(parsed: ParsedFile, folder: str, owners: dict[str, str]) -> 
         message += f" Other files also have {len(repeats) - 1} more of this file's DAG ids."
     problem = Problem(file=os.path.join(folder, parsed.file), line=first.line, message=message)
     return replace(parsed, specs=tuple(spec for spec in parsed.specs if spec.dag_id not in repeats), errors=(problem,))
+
+
+def without_trespass(parsed: ParsedFile, folder: str, origin: str, ownership: "Ownership") -> ParsedFile:
+    """Turn the use of another team's pool into an error."""
+    for spec in parsed.specs:
+        if found := ownership.trespass(spec, ownership.team_of(origin, parsed.file)):
+            task, message = found
+            problem = Problem(file=os.path.join(folder, parsed.file), line=task.line or spec.line, message=message)
+            return replace(parsed, specs=(), errors=(problem,))
+    return parsed
 
 
 def _checked(path: str) -> str:

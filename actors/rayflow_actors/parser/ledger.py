@@ -6,7 +6,7 @@ one, until their file has been imported again with success.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from posixpath import dirname
 
@@ -109,8 +109,11 @@ class Ledger:
         """What a file lacked may have come. A module that was not found leaves no trace among its inputs."""
         update.worth_a_try.update(self._errors.keys() - self._hanging)
 
-    def accept(self, parsed: ParsedFile, update: Update, unchanged: Iterable[str] = ()) -> None:
-        """Take a result whose inputs are those of the tree. The DAGs in `unchanged` keep their versions."""
+    def accept(self, parsed: ParsedFile, update: Update, unchanged: Iterable[str], lost: Collection[str]) -> None:
+        """Take a result whose inputs are those of the tree.
+
+        The DAGs in `unchanged` keep their versions. Those in `lost` are not in the database, whatever was stored.
+        """
         file, old = parsed.file, self.records.get(parsed.file, _NEW)
         was_owed = file in self._owed
         self._owed.discard(file)
@@ -127,10 +130,10 @@ class Ledger:
             if self._owners.get(spec.dag_id, file) != file:
                 self._contenders[spec.dag_id].add(file)
         parsed = without_repeats(parsed, self._tree.folder, self._owners)
-        found = definitions(parsed, self._tree.folder, update.snapshot)
+        found = definitions(parsed, update.origin, update.snapshot)
         specs = {each.spec.dag_id: each.spec_digest for each in found} | {each: old.specs[each] for each in unchanged}
         settled = self.is_current(file) and code_of(file, old.inputs) == code_of(file, parsed.inputs)
-        stored = old.specs if settled else {}
+        stored = {dag_id: digest for dag_id, digest in old.specs.items() if settled and dag_id not in lost}
         update.published += [each for each in found if specs[each.spec.dag_id] != stored.get(each.spec.dag_id)]
         self._record(file, FileRecord(self._setup, parsed.inputs, specs, bool(parsed.errors)), update)
         self._set_errors(file, parsed.errors, update)

@@ -3,10 +3,10 @@
 from contextlib import closing
 from pathlib import Path
 
-from rayflow.errors import Conflict
+from rayflow.errors import BadInput, Conflict
 from rayflow.settings import Settings
 from rayflow.spec import DagSpec
-from rayflow_actors.parser.files import import_one, split
+from rayflow_actors.parser.files import import_one, split, without_trespass
 from rayflow_actors.parser.pool import Pool
 from rayflow_actors.parser.tree import SINGLE_RUN, Tree
 from rayflow_actors.parser.versions import code_of, definitions
@@ -14,6 +14,7 @@ from rayflow_storage import catalog, schema
 from rayflow_storage.dags import Version
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
+from rayflow_storage.ownership import Ownership
 from rayflow_storage.snapshots import SnapshotWriter
 
 _TRIES = 4
@@ -26,9 +27,12 @@ def register_file(path: Path, settings: Settings, database: Database) -> dict[st
         schema.prepare(database)
         with database.read() as connection:
             previous = catalog.latest_snapshot(connection, folder)
+            ownership = Ownership.read(connection)
         files = Files(settings.storage_url)
         for tries_left in reversed(range(_TRIES)):
             parsed = import_one(pool, file)
+            for problem in without_trespass(parsed, folder, folder, ownership).errors:
+                raise BadInput(str(problem))
             files.check()
             writer = SnapshotWriter(files, previous)
             tree = Tree(folder, settings, SINGLE_RUN, writer.keep)

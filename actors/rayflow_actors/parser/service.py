@@ -4,9 +4,10 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from rayflow.settings import Settings
 from rayflow.spec import DagSpec
 from rayflow_actors.commands import DagsChanged
 from rayflow_actors.gateway import Gateway
+from rayflow_actors.parser.files import without_trespass
 from rayflow_actors.parser.ledger import Ledger, Update
 from rayflow_actors.parser.pool import ParsedFile, Pool
 from rayflow_actors.parser.timer import Timer
@@ -24,6 +26,7 @@ from rayflow_actors.parser.watching import Watch
 from rayflow_storage import catalog, dags, schema
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
+from rayflow_storage.ownership import Ownership
 from rayflow_storage.snapshots import SnapshotWriter, digest_of
 
 log = logging.getLogger(__name__)
@@ -33,6 +36,8 @@ _GATHER = 0.25  # Seconds for which the results of a large batch are collected f
 _URGENT_FILES = 8  # More files than this at once are not someone waiting for an edit.
 _SECOND_LOOK = 1.5  # Seconds between the two imports that tell a change from noise.
 _SCAN_INTERVAL, _SCAN_CPU_SHARE = 5, 0.005
+_REQUEST_INTERVAL = 0.5
+_TIMINGS_INTERVAL = 60  # Seconds for which imports that changed nothing wait to be noted in one commit.
 _STRICT_TRIES = 3
 _MAX_IDS_TOLD = 10_000
 
@@ -49,7 +54,9 @@ class Parser:
         self._timer = Timer(interval)
         self._doubted: dict[str, ParsedFile] = {}
         self._mismatches: Counter[str] = Counter()
-        self._scan_at = 0.0
+        self._timings: dict[str, tuple[datetime, float]] = {}
+        self._requested: set[str] = set()
+        self._scan_at = self._requests_at = self._timings_at = 0.0
         self._snapshot: str | None = None
 
     def run(self, caught_up: Callable[[], None]) -> None:
@@ -69,6 +76,8 @@ class Parser:
                 if paths or (results and (now >= commit_at or not self._pool.has_backlog)):
                     self._step(paths, list(results.values()))
                     results, commit_at = {}, time.monotonic() + _GATHER
+                if now >= self._requests_at:
+                    self._take_requests()
                 if not self._pool:
                     caught_up()
                 wake_at = self._scan_at
@@ -111,9 +120,12 @@ class Parser:
             self._ledger.review(self._ledger.concerned(changes), update)
         if any(entry and path.endswith(".py") for path, entry in changes.items()):
             self._ledger.retry_broken(update)
-        for parsed in results:
-            self._consider(parsed, update)
-        if update.snapshot != self._snapshot or update.records or update.errors or update.dag_ids():
+        if results:
+            ownership, lost = self._patiently(lambda: self._circumstances(results), Unavailable)
+            for parsed in results:
+                self._consider(without_trespass(parsed, self._folder, update.origin, ownership), update, lost)
+        has_news = update.snapshot != self._snapshot or update.records or update.errors or update.dag_ids()
+        if has_news or (self._timings and time.monotonic() >= self._timings_at):
             self._patiently(lambda: self._commit(update, first), Unavailable)
             self._snapshot = update.snapshot
         for file, record in update.records.items():
@@ -135,13 +147,36 @@ class Parser:
             self._tree.require(code_of(parsed.file, parsed.inputs))
             self._tree.refresh(self._tree.differences(parsed.inputs))
 
-    def _consider(self, parsed: ParsedFile, update: Update) -> None:
+    def _take_requests(self) -> None:
+        files: list[str] = []
+        with suppress(Unavailable):  # They can wait.
+            with self._database.read() as connection:
+                is_asked = catalog.has_parse_requests(connection)
+            if is_asked:
+                with catalog.writing(self._database) as connection:
+                    files = catalog.take_parse_requests(connection, self._folder)
+        for file in filter(self._tree.is_dag_file, files):
+            self._requested.add(file)
+            self._pool.submit(file, urgent=len(files) <= _URGENT_FILES)
+        self._requests_at = time.monotonic() + _REQUEST_INTERVAL
+
+    def _circumstances(self, results: list[ParsedFile]) -> tuple[Ownership, set[str]]:
+        """What others may have changed: teams and pools, and which of these DAGs they have deleted."""
+        dag_ids = [spec.dag_id for parsed in results for spec in parsed.specs]
+        with self._database.read() as connection:
+            return Ownership.read(connection), catalog.unpublished(connection, dag_ids)
+
+    def _consider(self, parsed: ParsedFile, update: Update, lost: Collection[str]) -> None:
         file, now = parsed.file, time.monotonic()
         earlier = self._doubted.pop(file, None)
         if not self._tree.is_dag_file(file):
             self._timer.remove(file)
             return
         self._timer.imported(file, now, parsed.cpu_seconds, timed_out=parsed.timed_out)
+        self._timings[file] = datetime.now(UTC), parsed.seconds
+        if file in self._requested:
+            self._requested.remove(file)
+            self._timings_at = now  # Someone is waiting to see it.
         if differences := self._tree.differences(parsed.inputs):
             self._mismatches[file] += 1
             if self._mismatches[file] <= _STRICT_TRIES or self._tree.differences(code_of(file, parsed.inputs)):
@@ -150,13 +185,13 @@ class Parser:
             # Data that is never the same twice must not keep the file from being stored.
             parsed = replace(parsed, inputs={path: parsed.inputs[path] for path in parsed.inputs.keys() - differences})
         del self._mismatches[file]
-        drifted = self._drifted(parsed)
+        drifted = [spec for spec in self._drifted(parsed) if spec.dag_id not in lost]
         if drifted and earlier is None:
             self._doubted[file] = parsed
             self._timer.look_again(file, now, _SECOND_LOOK)
         else:
             noise = self._patiently(lambda: self._noise(earlier, drifted), Unavailable) if earlier else []
-            self._ledger.accept(parsed, update, unchanged=noise)
+            self._ledger.accept(parsed, update, unchanged=noise, lost=lost)
 
     def _drifted(self, parsed: ParsedFile) -> list[DagSpec]:
         """The specs that have changed though the code has not."""
@@ -184,6 +219,8 @@ class Parser:
     def _commit(self, update: Update, first: bool) -> None:
         with catalog.writing(self._database) as connection:
             update.write(connection, pause_new=self._settings.dags_are_paused_at_creation)
+            catalog.save_timings(connection, update.origin, self._timings)
+        self._timings, self._timings_at = {}, time.monotonic() + _TIMINGS_INTERVAL
         dag_ids = update.dag_ids()
         self._gateway.tell_all(DagsChanged(dag_ids=None if first or len(dag_ids) > _MAX_IDS_TOLD else tuple(dag_ids)))
         for problems in update.errors.values():

@@ -2,6 +2,7 @@
 
 import sys
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,19 @@ import click
 from rayflow.errors import BadInput, RayflowError, Unavailable
 from rayflow_ui.inputs import in_utc, parse_json
 
+# Groups of commands, each in the module of its name. One is imported only when it is used, so its summary stands here.
+_GROUPS = {
+    "providers": "Install and list Airflow's provider packages.",
+}
+
 
 class _Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        return name, getattr(import_module(f"{__name__}.{name}"), name) if name in _GROUPS else command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -39,7 +51,11 @@ _dag = click.option("--dag", "dag_id", metavar="ID", help="Which DAG, if the fil
 _json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[click.Group(name, help=summary) for name, summary in _GROUPS.items()],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="rayflow", message="rayflow %(version)s")
 def main() -> None:
     """Runs Apache Airflow DAG files on Ray."""

@@ -1,0 +1,101 @@
+"""Rolling back, teams, and what else people ask of the catalogue while the parser runs."""
+
+import pytest
+from sqlalchemy import delete, insert
+
+from rayflow.errors import NotFound
+from rayflow_storage import catalog, dags, schema
+from rayflow_storage.files import Files
+from rayflow_storage.ownership import Ownership
+from rayflow_storage.snapshots import source_text
+from rayflow_storage.tables import metadata
+from tests.support.wait import until
+
+
+def change(project, function, *arguments):
+    with catalog.writing(project.database) as connection:
+        return function(connection, *arguments)
+
+
+def add(project, table, **row):
+    with project.database.write() as connection:
+        connection.execute(insert(metadata.tables[table]).values(row))
+
+
+def seen(project, dag_id):
+    """The DAG's task, its tags and the helper that a new run would get."""
+    spec, folder = project.current(dag_id)
+    tags = [row.name for row in project.rows("dag_tag", dag_id=dag_id)]
+    return spec.tasks[0].task_id, *tags, (folder / "helper.py").read_text()
+
+
+def test_a_rolled_back_dag_keeps_its_code_through_edits_and_restarts(each_project):
+    project = each_project
+    project.write("helper.py", "N = 'one'")
+    for name in ("a.py", "b.py"):
+        project.write_dag(name, before="from helper import N", arguments="tags=[N]", task="task_id=N")
+    project.start()
+    project.write("helper.py", "N = 'two'")
+    until(lambda: project.versions("a") == 2)
+
+    change(project, catalog.roll_back, "a", 1)
+    project.write("helper.py", "N = 'three'")
+    until(lambda: project.versions("a") == project.versions("b") == 3)
+    project.start()
+
+    assert project.row("a").is_pinned and seen(project, "a") == ("one", "one", "N = 'one'")
+    assert not project.row("b").is_pinned and seen(project, "b") == ("three", "three", "N = 'three'")
+    with pytest.raises(NotFound, match="no version 4"):
+        change(project, catalog.roll_back, "a", 4)
+
+    project.write("helper.py", "1 / 0")
+    until(lambda: project.row("a").has_import_errors)
+    change(project, catalog.roll_back, "a", None)
+    assert not project.row("a").is_pinned and seen(project, "a") == ("three", "three", "N = 'three'")
+
+
+def test_a_file_belongs_to_the_team_with_the_longest_match():
+    team_of = Ownership({"data": "data", "data/ml": "ml"}, watched="/dags").team_of
+
+    assert [team_of("/dags", file) for file in ("data/a.py", "data/ml/x/a.py", "data/mlops/a.py", "database/a.py")] == [
+        *("data", "ml", "data", None)
+    ]
+    assert team_of("/dags/data/ml", "a.py") == "ml"
+
+
+def test_teams_own_dags_errors_and_pools(each_project):
+    project = each_project
+    schema.prepare(project.database)
+    add(project, "team", name="data", folders=["./data/"], is_private=False)
+    add(project, "pool", name="gpus", slots=1, include_deferred=False, team="ml")
+    project.write_dag("data/ml/plain.py")
+    project.write_dag("data/ml/train.py", task="task_id='t', pool='gpus'")
+    project.start()
+    error = project.errors()["data/ml/train.py"]
+    assert (project.row("plain").team, error.team, error.line) == ("data", "data", 4)
+    assert "'gpus'" in error.message and "'ml'" in error.message and not project.row("train")
+
+    add(project, "team", name="ml", folders=["data/ml"], is_private=False)
+
+    assert change(project, catalog.assign_teams) == ["plain"]
+    assert project.row("plain").team == until(lambda: project.row("train")).team == "ml"
+    assert not project.errors()
+
+
+def test_a_requested_import_is_timed_and_brings_a_deleted_dag_back(project):
+    text = project.write_dag("a.py", before="import time; time.sleep(0.05)  # Größe").read_text()
+    project.start()
+    (first,) = project.rows("dag_file")
+    assert first.parse_seconds >= 0.05
+
+    change(project, catalog.request_parse, str(project.folder), "a.py")
+    until(lambda: project.rows("dag_file")[0].parsed_at > first.parsed_at)
+    assert project.versions("a") == 1
+
+    with project.database.write() as connection:
+        for table in ("dag", "dag_version"):
+            connection.execute(delete(metadata.tables[table]))
+    change(project, catalog.request_parse, str(project.folder), "a.py")
+    until(lambda: project.row("a"))
+    with project.database.read() as connection:
+        assert source_text(Files(project.settings.storage_url), dags.get(connection, "a").version.code) == text

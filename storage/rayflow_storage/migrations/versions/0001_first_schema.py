@@ -126,11 +126,21 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("backfill_id", "position", name="pk_backfill_date"),
     )
     op.create_table(
+        "code_reservation",
+        sa.Column("version_id", KEY, autoincrement=False, nullable=False),
+        sa.Column("snapshot", NAME, nullable=False),
+        sa.Column("until", INSTANT, nullable=False),
+        sa.PrimaryKeyConstraint("version_id", "snapshot", name="pk_code_reservation"),
+    )
+    op.create_table(
         "dag",
         sa.Column("dag_id", NAME, nullable=False),
         sa.Column("partition", sa.SmallInteger(), nullable=False),
         sa.Column("version_id", KEY, nullable=False),
         sa.Column("snapshot", NAME, nullable=True),
+        sa.Column("is_pinned", sa.Boolean(), nullable=False),
+        sa.Column("file_version_id", KEY, nullable=True),
+        sa.Column("file_snapshot", NAME, nullable=True),
         sa.Column("is_stale", sa.Boolean(), nullable=False),
         sa.Column("has_import_errors", sa.Boolean(), nullable=False),
         sa.Column("parsed_at", INSTANT, nullable=False),
@@ -159,6 +169,8 @@ def upgrade() -> None:
         sa.Column("inputs", JSON, nullable=False),
         sa.Column("specs", JSON, nullable=False),
         sa.Column("has_repeats", sa.Boolean(), nullable=False),
+        sa.Column("parsed_at", INSTANT, nullable=True),
+        sa.Column("parse_seconds", sa.Float(), nullable=True),
         sa.PrimaryKeyConstraint("origin", "file", name="pk_dag_file"),
     )
     op.create_table(
@@ -225,6 +237,7 @@ def upgrade() -> None:
         sa.Column("id", KEY, nullable=False),
         sa.Column("origin", NAME, nullable=False),
         sa.Column("file", NAME, nullable=False),
+        sa.Column("team", NAME, nullable=True),
         sa.Column("line", sa.Integer(), nullable=True),
         sa.Column("message", sa.Text(), nullable=False),
         sa.Column("traceback", sa.Text(), nullable=False),
@@ -258,6 +271,12 @@ def upgrade() -> None:
         ),
     )
     op.create_table(
+        "parse_request",
+        sa.Column("origin", NAME, nullable=False),
+        sa.Column("file", NAME, nullable=False),
+        sa.PrimaryKeyConstraint("origin", "file", name="pk_parse_request"),
+    )
+    op.create_table(
         "pool",
         sa.Column("name", NAME, nullable=False),
         sa.Column("slots", sa.Integer(), nullable=False),
@@ -275,6 +294,12 @@ def upgrade() -> None:
         sa.Column("secret", sa.Text(), nullable=False),
         sa.Column("taken_at", INSTANT, nullable=False),
         sa.PrimaryKeyConstraint("shard", name="pk_shard_lease"),
+    )
+    op.create_table(
+        "snapshot_sweep",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("count", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_snapshot_sweep"),
     )
     op.create_table(
         "source",

@@ -98,15 +98,15 @@ def serve(main: Callable[..., None]) -> NoReturn:
 
     threading.Thread(target=watch, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: parent.wants_stop.set())
-    code = 0
+    code, name = 0, main.__globals__["__spec__"].name
     try:
         main(parent, **json.loads(sys.argv[2]))
     except RayflowError as error:
         if not parent.report(str(error)):
-            logging.getLogger(__name__).error("%s", error)
+            logging.getLogger(name).error("%s", error)
         code = next((code for code, kind in _ERRORS_BY_EXIT_CODE.items() if isinstance(error, kind)), 1)
     except BaseException:
-        logging.getLogger(__name__).exception("%s has failed.", main.__module__)
+        logging.getLogger(name).exception("It has failed.")
         code = 1
     # `main` has cleaned up. Exit handlers would only wait for what is gone: Ray's do so for a minute.
     sys.stdout.flush()

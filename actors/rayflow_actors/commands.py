@@ -32,7 +32,7 @@ class SetManyPaused(Request[None], frozen=True, kw_only=True):
 
 
 class CancelRun(Request[None], frozen=True, kw_only=True):
-    """Fail an unfinished run and stop its tasks."""
+    """Fail an unfinished run and stop its tasks. Its teardowns still run."""
 
     dag_id: str
     run_id: str
@@ -218,11 +218,11 @@ class CreateBackfill(Request[int], frozen=True, kw_only=True):
     dag_id: str
     from_date: datetime
     to_date: datetime
-    plans: tuple[RunPlan, ...]  # In the order in which to run them. At most `rules.backfills.MAX_RUNS`.
+    plans: tuple[RunPlan, ...]  # In the order in which to run them. All due, and at most `backfills.MAX_RUNS`.
     conf: bytes = b"{}"
     reprocess: Reprocess = "none"
     max_active_runs: int = 10
-    tasks: tuple[str, ...] | None = None  # In a new run the others are skipped, and in an old one left as they are.
+    tasks: tuple[str, ...] | None = None  # A new run has only these. In an old one, the others stay as they are.
     downstream: bool = False  # With all that follows `tasks`.
     on_latest_version: bool = True  # For runs that are done again.
     triggered_by: str | None = None

@@ -31,6 +31,7 @@ class Member:
     def __init__(self, role: type[cluster.Role], name: str, site: cluster.Site, *arguments: object) -> None:
         self.name = name
         self.is_ready = False
+        self.false_starts, self.last_cause = 0, ""  # Deaths in a row before it was ready.
         self._start: Callable[[], ActorHandle[Any]] = lambda: cluster.ensure(role, name, site, *arguments)
         self._actor: ActorHandle[Any] | None = None
         self._question: ray.ObjectRef[str | None] | None = None
@@ -56,7 +57,9 @@ class Member:
 
     def _replace(self, cause: str) -> None:
         assert self._actor
-        log.warning("Replacing %s: %s", self.name, cause)
+        log.warning("Replacing %s: %s", self.name, cause.partition("\n")[0])
+        self.false_starts = 0 if self.is_ready else self.false_starts + 1
+        self.last_cause = cause
         ray.kill(self._actor)
         self._actor = self._question = None
         self.is_ready, self._silent_looks = False, 0

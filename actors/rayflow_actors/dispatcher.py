@@ -22,7 +22,19 @@ from rayflow.protocol.requests import Request
 from rayflow.rules import slots
 from rayflow.rules.lanes import OWN_LIMITS, Lane
 from rayflow_actors import cluster, wire
-from rayflow_actors.messages import Allowance, CannotStart, Demand, Gone, Hello, Kill, PoolSlots, RunEnded
+from rayflow_actors.messages import (
+    Allowance,
+    CannotStart,
+    Capacity,
+    Demand,
+    Employed,
+    Gone,
+    Hello,
+    Kill,
+    PoolSlots,
+    RunEnded,
+    Welcome,
+)
 from rayflow_actors.shelf import Shelf
 from rayflow_actors.worker import remote
 
@@ -44,6 +56,7 @@ class _Shard:
 class Dispatcher:
     def __init__(self, site: cluster.Site) -> None:
         self._site = site
+        self._generation = secrets.token_hex(4)
         self._shards: dict[int, _Shard] = {}
         self._shard_at: dict[wire.Peer, int] = {}
         self._claims: dict[tuple[int, Lane], slots.Claim] = {}
@@ -58,6 +71,8 @@ class Dispatcher:
         match request:
             case Hello():
                 self._greet(request, call.peer)
+            case Employed() if call.peer in self._shard_at:
+                self._account_for(self._shard_at[call.peer], request.workers)
             case Demand(lane=lane) if call.peer in self._shard_at:
                 key = self._shard_at[call.peer], lane
                 claim = self._claims.get(key) or self._claims.setdefault(key, slots.Claim(slots.needs(lane)))
@@ -88,6 +103,8 @@ class Dispatcher:
         shelf.max_bytes = int(sum(node.get("object_store_memory", 0) for node in alive) / 2)
         if (found := [slots.amounts(node) for node in alive]) != self._nodes:
             self._nodes = found
+            for shard in self._shards:
+                self._tell_capacity(shard)
             self.changed.set()
 
     def _greet(self, hello: Hello, peer: wire.Peer) -> None:
@@ -96,12 +113,22 @@ class Dispatcher:
             predecessor.peer.close()
         self._shards[hello.shard] = _Shard(peer, hello.address)
         self._shard_at[peer] = hello.shard
-        for worker_id in hello.workers:
+        peer.tell(Welcome(generation=self._generation))
+        self._tell_capacity(hello.shard)
+
+    def _tell_capacity(self, shard: int) -> None:
+        self._tell(shard, Capacity(resources={name: amount / slots.UNIT for name, amount in self._total().items()}))
+
+    def _total(self) -> Counter[str]:
+        return sum(map(Counter, self._nodes), Counter())
+
+    def _account_for(self, shard: int, workers: list[str]) -> None:
+        for worker_id in workers:
             if worker_id in self._deaths:
-                peer.tell(self._deaths[worker_id])
+                self._tell(shard, self._deaths[worker_id])
             elif worker_id not in self._workers:
                 cause = "The worker was lost: Rayflow or its dispatcher stopped while the task ran."
-                self._spawn(self._report_death(hello.shard, worker_id, cause, is_infrastructure=True))
+                self._spawn(self._report_death(shard, worker_id, cause, is_infrastructure=True))
 
     def share_out(self) -> None:
         self._claims = {key: claim for key, claim in self._claims.items() if claim.wanted or claim.held}
@@ -125,20 +152,17 @@ class Dispatcher:
                 shard.peer.tell(allowance)
 
     def _capacity(self) -> dict[str, int]:
-        capacity: Counter[str] = Counter()
-        for node in self._nodes:
-            capacity.update(node)
         limits = {slots.QUEUE + name: limit for name, limit in (OWN_LIMITS | self._site.queue_limits).items()}
         limits |= {slots.POOL + name: count for name, count in self._pools.items()}
         # What is asked for and does not exist has a capacity of nothing, so that it keeps nothing else reserved.
-        unknown = {
-            name: 0 for claim in self._claims.values() for name in claim.needs if not name.startswith(slots.QUEUE)
-        }
-        stated = unknown | capacity | {name: limit * slots.UNIT for name, limit in limits.items()}
-        return {name: amount for name, amount in stated.items() if amount >= 0}
+        asked = {name for claim in self._claims.values() for name in claim.needs}
+        unknown = {name: 0 for name in asked if not name.startswith((slots.QUEUE, slots.BACKFILL))}
+        stated = unknown | dict(self._total()) | {name: limit * slots.UNIT for name, limit in limits.items()}
+        capacity = {name: amount for name, amount in stated.items() if amount >= 0}
+        return capacity | slots.backfill_limits(self._claims.values(), capacity)
 
     def _launch(self, shard: int, address: str, lane: Lane, claim: slots.Claim) -> None:
-        worker_id = secrets.token_hex(8)
+        worker_id = self._generation + secrets.token_hex(6)
         try:
             self._workers[worker_id] = _function_for(lane).remote(self._site, worker_id, lane, shard, address)
         except Exception as error:  # Ray checks the resources and the runtime_env here.

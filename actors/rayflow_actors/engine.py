@@ -26,6 +26,7 @@ _WITHHELD = (
     "RAYFLOW_FERNET_KEY",
     "RAYFLOW_OIDC",
 )
+_FALSE_STARTS = 3
 
 
 def main(parent: Parent, on_demand: bool) -> None:
@@ -131,6 +132,8 @@ def _supervise(parent: Parent, settings: Settings, secret: str, on_demand: bool)
     while not starting.look(patience=0.5):
         if parent.wants_stop.is_set():
             return
+        if broken := next((member for member in crew if member.false_starts >= _FALSE_STARTS), None):
+            raise Unavailable(f"Cannot start {broken.name}: {broken.last_cause}")
     keeper.look(patience=0)
     parent.ready()
     own_ray = psutil.Process().children()

@@ -96,6 +96,8 @@ def connect(address: str, namespace: str, **options: object) -> None:
 
         _py_driver_sys_path = property(lambda _: [], lambda *_: None)
 
+    # It would print each death of a worker or actor at length, and Rayflow reports those itself.
+    ray._private.worker.listen_error_messages = lambda *_: None
     quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
     ray.init(address, namespace=namespace, job_config=WithoutDriverFolders(), **quiet, **options)  # type: ignore[arg-type]
 

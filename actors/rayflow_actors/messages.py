@@ -59,10 +59,15 @@ class CheckIn(Request[bool], frozen=True, kw_only=True):
 
 
 class Hello(Request[None], frozen=True, kw_only=True):
-    """The first on a connection. The dispatcher says `Gone` of each of these workers that is."""
+    """The first on a connection."""
 
     shard: int
     address: str
+
+
+class Employed(Request[None], frozen=True, kw_only=True):
+    """The reply to `Welcome`. The dispatcher says `Gone` of each of these workers that is, or that is not its own."""
+
     workers: list[str]
 
 
@@ -87,6 +92,16 @@ class RunEnded(Request[None], frozen=True, kw_only=True):
 
 
 # Dispatcher to shard
+
+
+class Welcome(Request[None], frozen=True, kw_only=True):
+    """Only workers whose ids start so may be given work: the end of any other would go unreported."""
+
+    generation: str
+
+
+class Capacity(Request[None], frozen=True, kw_only=True):
+    resources: dict[str, float]
 
 
 class Allowance(Request[None], frozen=True, kw_only=True):
@@ -128,6 +143,7 @@ class Watch(Request[None], frozen=True, kw_only=True):
 class Unwatch(Request[None], frozen=True, kw_only=True):
     shard: int
     key: str
+    is_killed: bool = False  # Its task was stopped, so the trigger's `on_kill` is due.
 
 
 class TriggerFired(Request[None], frozen=True, kw_only=True):

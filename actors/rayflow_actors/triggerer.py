@@ -49,7 +49,7 @@ class Triggerer:
                 self._peers[request.shard] = call.peer
                 self._watch(request)
             case Unwatch():
-                self._unwatch(request.key, request.shard)
+                self._unwatch(request.key, request.shard, request.is_killed)
 
     def hung_up(self, peer: wire.Peer) -> None:
         for shard in [shard for shard, known in self._peers.items() if known is peer]:
@@ -73,12 +73,12 @@ class Triggerer:
             self._host.start(order.key, order.trigger, order.code, link, order.attempt, emit, order.attempt is None)
         self._running[order.key].shards[order.shard] = None
 
-    def _unwatch(self, key: str, shard: int) -> None:
+    def _unwatch(self, key: str, shard: int, is_killed: bool = False) -> None:
         if running := self._running.get(key):
             running.shards.pop(shard, None)
             if not running.shards:
                 del self._running[key]
-                self._host.cancel(key)
+                self._host.cancel(key, killed=is_killed)
 
     def _fired(self, key: str, fired: Fired) -> None:
         if running := self._running.get(key):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from rayflow.spec import AssetCombination, AssetCondition, AssetMatch, AssetSpec
+from rayflow.spec import AssetCombination, AssetCondition, AssetMatch, AssetSpec, ScheduleSpec
 
 # An event answers to several keys, and each leaf of a condition listens to one.
 
@@ -21,6 +21,17 @@ def leaves(condition: AssetCondition) -> Iterator[AssetSpec | AssetMatch]:
             yield from leaves(part)
     else:
         yield condition
+
+
+def takes_events_singly(schedule: ScheduleSpec) -> bool:
+    """Whether each event gets a run of its own, instead of one run taking all that are waiting."""
+
+    def needs_several(condition: AssetCondition | None) -> bool:
+        return isinstance(condition, AssetCombination) and (
+            (condition.kind == "all" and len(condition.parts) > 1) or any(map(needs_several, condition.parts))
+        )
+
+    return not (schedule.args.get("batch_asset_events") or schedule.assets_gate_time or needs_several(schedule.assets))
 
 
 def is_met(condition: AssetCondition, keys: Collection[str]) -> bool:

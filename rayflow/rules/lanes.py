@@ -23,6 +23,7 @@ class Lane(Struct, frozen=True, array_like=True, cache_hash=True):
     runtime_env: str | None = None  # JSON.
     isolated: bool = False  # A new process for each attempt.
     pools: tuple[tuple[str, int], ...] = ()
+    is_backfill: bool = False
 
 
 # These two hold none of Ray's resources and have limits of their own: a full cluster does not delay an alert, and

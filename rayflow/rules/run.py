@@ -202,10 +202,11 @@ class Run:
         self._reconsider([instance])
         self._settle(now)
 
-    def abort(self, reason: str, now: datetime, *, started: State = State.FAILED) -> None:
-        """End every unfinished instance: those whose try has begun as `started`, the rest as skipped."""
-        self._end_all(list(self.instances), reason, now, started)
-        self._undecided.clear()
+    def abort(self, reason: str, now: datetime, *, started: State = State.FAILED, tear_down: bool = False) -> None:
+        """End every unfinished instance: those that run as `started`, the rest as skipped. Teardowns may go on."""
+        doomed = [one for one in self.instances if not (tear_down and one.node.task.is_teardown)]
+        self._end_all(doomed, reason, now, started)
+        self._settle(now)
 
     # Transitions
 

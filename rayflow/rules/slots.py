@@ -2,13 +2,14 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rayflow.rules.lanes import Lane
 
 UNIT = 10_000  # Amounts are whole ten-thousandths, as in Ray, so that sums are exact.
-POOL, QUEUE = "pool:", "queue:"
+POOL, QUEUE, BACKFILL = "pool:", "queue:", "backfill:"
+BACKFILL_SHARE = 0.75  # Tasks are not pre-empted, so only what backfills leave free is there at once for live runs.
 
 Amounts = Mapping[str, int]
 
@@ -26,7 +27,18 @@ def node_needs(lane: Lane) -> dict[str, int]:
 
 
 def needs(lane: Lane) -> dict[str, int]:
-    return node_needs(lane) | amounts({QUEUE + lane.queue: 1} | {POOL + name: slots for name, slots in lane.pools})
+    own = node_needs(lane) | amounts({QUEUE + lane.queue: 1} | {POOL + name: slots for name, slots in lane.pools})
+    return ({BACKFILL + name: amount for name, amount in own.items()} if lane.is_backfill else {}) | own
+
+
+def backfill_limits(claims: Iterable["Claim"], capacity: Amounts) -> dict[str, int]:
+    """A share of each resource, but always enough for one task."""
+    limits: dict[str, int] = {}
+    for claim in claims:
+        for name, amount in claim.needs.items():
+            if name.startswith(BACKFILL) and (whole := capacity.get(name.removeprefix(BACKFILL))) is not None:
+                limits[name] = max(limits.get(name, 0), int(whole * BACKFILL_SHARE), amount)
+    return limits
 
 
 def impossible(lane: Lane, nodes: Sequence[Amounts], pools: Mapping[str, int]) -> str | None:
@@ -57,6 +69,8 @@ def _describe(name: str, amount: int) -> str:
 def explain_full(name: str) -> str:
     if name.startswith(POOL):
         return f"pool {name.removeprefix(POOL)!r} is full"
+    if name.startswith(BACKFILL):
+        return "backfills have their share, and the rest is kept for live runs"
     if name.startswith(QUEUE):
         return f"queue {name.removeprefix(QUEUE)!r} is at its limit"
     return f"not enough {name} is free"

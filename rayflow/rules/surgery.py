@@ -1,17 +1,117 @@
-"""What people do to a run by hand. Each function changes instances in place; a new `Run` then takes them up."""
+"""What people do to a run by hand.
 
-from collections.abc import Collection
+`clear`, `mark` and `move` change instances in place, note that in `changes`, and return all instances of the run. A new
+`Run` then takes them up.
+"""
+
+from collections.abc import Collection, Iterable
 from copy import copy
 from datetime import datetime
 
-from rayflow.rules.graph import sources
-from rayflow.rules.instances import NO_MEMO, Instance
-from rayflow.rules.run import Changes, Run
+from rayflow.rules.graph import Graph, Node, ancestors, descendants, sources
+from rayflow.rules.instances import NO_MEMO, Instance, MapPath
+from rayflow.rules.run import Changes, Run, first_instances
+from rayflow.states import FAILURES, FINISHED
 from rayflow.states import TaskInstanceState as State
 
+_Place = tuple[Node, MapPath]  # A task's instances whose paths start so.
 
-def clear(run: Run, chosen: Collection[Instance], now: datetime) -> tuple[list[Instance], Changes]:
-    """Make the chosen instances run again, with a fresh set of retries. Returns all instances of the run."""
+
+def select(
+    run: Run,
+    tasks: Iterable[tuple[str, int | None]] | None,
+    *,
+    upstream: bool = False,
+    downstream: bool = False,
+    with_setups: bool = False,
+) -> list[Instance]:
+    """The instances of some tasks, each at one map index or at all, and their relatives. With no tasks, every one."""
+    if tasks is None:
+        return list(run.instances)
+    wanted: dict[Node, set[int | None]] = {}
+    for task_id, map_index in tasks:
+        if node := run.graph.nodes.get(task_id):
+            wanted.setdefault(node, set()).add(map_index)
+    named: set[_Place] = {(node, ()) for node, indexes in wanted.items() if None in indexes}
+    for node, indexes in wanted.items():
+        if None not in indexes:
+            named |= {(node, one.path) for one in run.instances.under(node) if one.map_index in indexes}
+    places = named | (_related(named, True) if upstream else set()) | (_related(named, False) if downstream else set())
+    return _instances_at(run, places | (_setups_and_teardowns(places) if with_setups else set()))
+
+
+def _related(places: set[_Place], is_upward: bool) -> set[_Place]:
+    """Inside a mapped group, an item's relatives are those of the same item."""
+    found: set[_Place] = set()
+    frontier = list(places)
+    while frontier:
+        node, path = frontier.pop()
+        others = node.upstream if is_upward else node.downstream
+        fresh = {(other, path[: node.shared_depth(other)]) for other in others} - found
+        found |= fresh
+        frontier += fresh
+    return found
+
+
+def _setups_and_teardowns(places: set[_Place]) -> set[_Place]:
+    """Work that runs again needs what was set up for it, and that must then be torn down again."""
+    found: set[_Place] = set()
+    nodes = {node for node, _ in places}
+    for setup in (node for node in nodes | ancestors(nodes) if node.task.is_setup):
+        teardowns = [child for child in setup.downstream if child.task.is_teardown]
+        served = descendants([setup]) & ancestors(teardowns) if teardowns else descendants([setup])
+        for node, path in places:
+            if node is setup or (node in served and not node.task.is_teardown):
+                found |= {(other, path[: node.shared_depth(other)]) for other in (setup, *teardowns)}
+    return found
+
+
+def _instances_at(run: Run, places: set[_Place]) -> list[Instance]:
+    ordered = sorted(places, key=lambda place: (place[0].position, place[1]))
+    return list(dict.fromkeys(one for node, path in ordered for one in run.instances.under(node, path)))
+
+
+def is_owed_teardown(instance: Instance) -> bool:
+    return instance.node.task.is_teardown and instance.state not in FINISHED
+
+
+def mark(run: Run, chosen: Collection[Instance], state: State, now: datetime, changes: Changes) -> list[Instance]:
+    """Give the chosen instances a final state. Those downstream that had failed are decided again."""
+    for instance in chosen:
+        instance.state, instance.wake_at, instance.memo = state, None, NO_MEMO
+        instance.started_at, instance.ended_at = instance.started_at or now, instance.ended_at or now
+        instance.error = "It was marked as failed." if state in FAILURES else None
+        changes.changed[instance] = None
+    marked = set(chosen)
+    behind = _instances_at(run, _related({(one.node, one.path) for one in chosen}, is_upward=False))
+    return clear(run, [one for one in behind if one.state in FAILURES and one not in marked], now, changes)
+
+
+def move(instances: list[Instance], graph: Graph, logical_date: datetime | None, changes: Changes) -> list[Instance]:
+    """Carry a run over to another version. A task that is new, or now mapped otherwise, starts afresh."""
+    kept, tries = [], dict[str, int]()
+    for instance in instances:
+        node = graph.nodes.get(instance.task_id)
+        if node and len(node.scopes) == len(instance.node.scopes):
+            instance.node = node
+            kept.append(instance)
+        else:
+            tries[instance.task_id] = max(tries.get(instance.task_id, 0), instance.try_number)
+            instance.state = instance.wake_at = None
+            changes.dropped.append(instance)
+            changes.wiped.append(instance)
+    present = {instance.node for instance in kept}
+    for fresh in first_instances(graph, logical_date):
+        if fresh.node not in present:
+            fresh.try_number = tries.get(fresh.task_id, 0)
+            fresh.max_tries += fresh.try_number
+            changes.changed[fresh] = None
+            kept.append(fresh)
+    return kept
+
+
+def clear(run: Run, chosen: Collection[Instance], now: datetime, changes: Changes) -> list[Instance]:
+    """Make the chosen instances run again, with a fresh set of retries."""
     changes = Changes()
     for instance in chosen:
         if instance.try_number and instance.started_at and (instance.ended_at is None or _is_unarchived(instance)):
@@ -29,7 +129,7 @@ def clear(run: Run, chosen: Collection[Instance], now: datetime) -> tuple[list[I
             del kept[instance], changes.changed[instance]
         changes.dropped += members
         kept[placeholder] = changes.changed[placeholder] = None
-    return list(kept), changes
+    return list(kept)
 
 
 def _is_unarchived(instance: Instance) -> bool:

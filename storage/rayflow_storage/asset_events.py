@@ -71,10 +71,17 @@ _WAITING = delivery.c.run_key.is_(None)
 _WAITING_FOR = select(*delivery.c["event_id", "dag_id", "key"]).where(
     _WAITING, delivery.c.dag_id == bindparam("dag_id")
 )
+# One that its DAG no longer listens to would stand in front of the others for ever.
+_IS_HEARD = select(link.c.key).where(
+    link.c.dag_id == delivery.c.dag_id, link.c.role == "schedule", link.c.task_id == "", link.c.key == delivery.c.key
+)
+_OLDEST = _WAITING_FOR.with_only_columns(delivery.c.event_id).where(_IS_HEARD.exists()).order_by(delivery.c.event_id)
+_OLDEST_FOR = _WAITING_FOR.where(delivery.c.event_id == _OLDEST.limit(1).correlate(None).scalar_subquery())
 
 
-def waiting_for(connection: Connection, dag_id: str) -> list[Delivery]:
-    return [Delivery(*row) for row in connection.execute(_WAITING_FOR, {"dag_id": dag_id})]
+def waiting_for(connection: Connection, dag_id: str, only_oldest: bool) -> list[Delivery]:
+    rows = connection.execute(_OLDEST_FOR if only_oldest else _WAITING_FOR, {"dag_id": dag_id})
+    return [Delivery(*row) for row in rows]
 
 
 def dags_with_deliveries(connection: Connection, partitions: Collection[int]) -> list[str]:

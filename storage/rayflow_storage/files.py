@@ -2,7 +2,10 @@
 
 import os
 import secrets
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -49,6 +52,30 @@ class Files:
             return (self._folder / path).exists()
         filesystem, root = self._remote
         return bool(filesystem.exists(f"{root}/{path}"))
+
+    def remove(self, path: str) -> None:
+        """Delete a file, or a folder with all in it. It need not exist."""
+        with suppress(FileNotFoundError):
+            if not self._folder:
+                filesystem, root = self._remote
+                filesystem.rm(f"{root}/{path.rstrip('/')}", recursive=True)
+            elif (self._folder / path).is_dir():
+                shutil.rmtree(self._folder / path)
+            else:
+                (self._folder / path).unlink()
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int, datetime]]:
+        """The path, size and time of writing of each file under a folder."""
+        filesystem, root = self._remote
+        for name, entry in filesystem.find(f"{root}/{folder.rstrip('/')}", detail=True).items():
+            # Listings name the time differently for each back end. S3's and the local one's save a request.
+            listed = entry.get("LastModified") or entry.get("mtime")
+            written = datetime.fromtimestamp(listed, UTC) if isinstance(listed, float) else listed
+            yield (
+                name.removeprefix(f"{root}/"),
+                entry["size"],
+                written if isinstance(written, datetime) else filesystem.modified(name),
+            )
 
     def check(self) -> None:
         """Fail now, and clearly, if tasks could not store anything here."""

@@ -11,11 +11,13 @@ from rayflow.rules.graph import Graph
 from rayflow.rules.instances import NO_MEMO, Instance, Memo
 from rayflow.states import TaskInstanceState as State
 from rayflow_storage.batch import Batch, put, remove
-from rayflow_storage.tables.runs import earlier_try, instance
+from rayflow_storage.tables.runs import earlier_try, instance, instance_note
 
 _PUT = put(instance, keep_if_unset=["map_label", "rendered"])
 _PUT_TRY = put(earlier_try)
 _REMOVE = remove(instance.c.run_key, instance.c.task_id, instance.c.map_index)
+_PUT_NOTE = put(instance_note)
+_REMOVE_NOTE = remove(*instance_note.primary_key)
 
 
 def key_of(run_key: int, of: Instance) -> dict[str, Any]:
@@ -51,6 +53,10 @@ def save(batch: Batch, run_key: int, of: Instance, map_label: str | None = None,
 
 def save_earlier_try(batch: Batch, run_key: int, of: Instance) -> None:
     batch.add(_PUT_TRY, _row(run_key, of))
+
+
+def save_note(batch: Batch, run_key: int, of: Instance, note: str | None) -> None:
+    batch.add(_PUT_NOTE if note else _REMOVE_NOTE, key_of(run_key, of) | {"note": note})
 
 
 def delete(batch: Batch, run_key: int, of: Instance) -> None:

@@ -207,7 +207,7 @@ def test_workers_have_no_way_into_the_database(play):
     """)
 
     names, has_sqlalchemy = play.result("look")
-    assert set(names) <= {"RAYFLOW_HOME", "RAYFLOW_STORAGE_URL"} and not has_sqlalchemy
+    assert set(names) <= {"RAYFLOW_HOME", "RAYFLOW_STORAGE_URL", "RAYFLOW_WORKER"} and not has_sqlalchemy
 
 
 def test_a_run_keeps_the_code_that_it_started_with(play):

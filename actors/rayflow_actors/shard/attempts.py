@@ -43,12 +43,16 @@ class Errand:
 
 class Attempts:
     def __init__(self, desk: Desk, runs: Runs, jobs: Jobs) -> None:
+        self.starts, self.lag_seconds = 0, 0.0
         self._desk = desk
         self._runs = runs
         self._jobs = jobs
 
     def start(self, live: LiveRun, instance: Instance, worker_id: str | None) -> Attempt:
-        live.run.start(instance, token_for(self._desk.new_key()), now(), worker_id)
+        moment = now()
+        self.starts += 1
+        self.lag_seconds += (moment - (instance.scheduled_at or moment)).total_seconds()
+        live.run.start(instance, token_for(self._desk.new_key()), moment, worker_id)
         self._runs.unsettled[live] = None
         return self.resume(live, instance)
 
@@ -76,7 +80,8 @@ class Attempts:
             return Caller(attempt.dag_id)
         # Its XComs are its own only until another attempt takes its place.
         live = self._runs.live(attempt.run.dag_id, attempt.run.run_id)
-        instance = live.run.instances.at(live.run.graph.nodes[attempt.task_id], attempt.map_path) if live else None
+        node = live.run.graph.nodes.get(attempt.task_id) if live else None
+        instance = live.run.instances.at(node, attempt.map_path) if live and node else None
         is_latest = live is None or (instance is not None and instance.attempt_id == attempt.attempt_id)
         was_cleared = instance is not None and instance.state in (None, State.RESTARTING)
         writes: dict[str, object] = {"run_key": run_key, "task_id": attempt.task_id, "map_index": attempt.map_index}

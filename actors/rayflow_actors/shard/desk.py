@@ -64,6 +64,11 @@ class Desk:
             self._dags |= {found.dag_id: found for found in dags.get_many(self.connection, missing)}
         return [self._dags[dag_id] for dag_id in dag_ids if dag_id in self._dags]
 
+    def forget_dag(self, dag_id: str) -> None:
+        """It is deleted in this turn, and must not be reviewed while the database still has it."""
+        self.timers.cancel(dag_id)
+        self.to_review.pop(dag_id, None)
+
     def after_commit(self, action: Callable[[], None]) -> None:
         self._after_commit.append(action)
 

@@ -17,8 +17,8 @@ MAX_CRASHES = 3
 class Jobs:
     def __init__(self, desk: Desk) -> None:
         self.ready: deque[JobRow] = deque()
-        self.on_plan: Callable[[PlanRun, JobResult], None] = lambda *_: None
         self._desk = desk
+        self._askers: dict[JobRow, Callable[[JobResult], None]] = {}
 
     def new(self, job: Job, run_key: int | None) -> JobRow:
         """A job that the caller hands to a worker itself."""
@@ -26,6 +26,11 @@ class Jobs:
 
     def add(self, job: Job, run_key: int | None) -> None:
         self.queue(self.new(job, run_key))
+
+    def ask(self, question: PlanRun, hear: Callable[[JobResult], None]) -> None:
+        row = self.new(question, None)
+        self._askers[row] = hear
+        self.queue(row)
 
     def queue(self, row: JobRow) -> None:
         row.worker_id = None
@@ -40,8 +45,8 @@ class Jobs:
             jobs.save(self._desk.batch, row)
 
     def done(self, row: JobRow, result: JobResult) -> None:
-        if isinstance(row.job, PlanRun):
-            self.on_plan(row.job, result)
+        if hear := self._askers.pop(row, None):
+            hear(result)
             return
         if result.error:
             log.warning("A callback of DAG %s failed: %s", row.dag_id, result.error)

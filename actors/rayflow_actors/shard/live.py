@@ -19,6 +19,7 @@ class LiveDag:
     runs: dict[str, LiveRun] = field(default_factory=dict)  # By run id.
     queued: dict[LiveRun, None] = field(default_factory=dict)
     running: dict[LiveRun, None] = field(default_factory=dict)
+    backfilling: dict[LiveRun, None] = field(default_factory=dict)  # Those running that count against no DAG's limit.
 
 
 @dataclass(eq=False)

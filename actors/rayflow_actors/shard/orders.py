@@ -12,10 +12,11 @@ from rayflow.errors import BadInput, Conflict
 from rayflow.protocol.requests import TriggerRun
 from rayflow.protocol.work import RunInfo
 from rayflow.rules import surgery
+from rayflow.rules.run import Changes
 from rayflow.spec import DagSpec
 from rayflow.states import DagRunType
 from rayflow.timetables.planning import manual_interval
-from rayflow_actors.commands import CancelRun, RunNow, SetPaused
+from rayflow_actors.commands import CancelRun, RunNow, SetManyPaused, SetPaused
 from rayflow_actors.shard.desk import Desk, now, storable
 from rayflow_actors.shard.runs import Runs
 from rayflow_storage import dags
@@ -60,7 +61,9 @@ class Orders:
             raise Conflict(f"DAG {existing.dag_id!r} already has a run with {what}: {existing.run_id}")
         live = self._runs.open(existing.dag_id, existing.run_id)
         live.row.conf, live.row.requested_by_attempt = request.conf.decode(), attempt_id
-        self._runs.rework(live, *surgery.clear(live.run, list(live.run.instances), now()))
+        changes = Changes()
+        cleared = surgery.clear(live.run, list(live.run.instances), now(), changes)
+        self._runs.rework(live, live.run.graph, cleared, changes)
         return live.row.info()
 
     def run_now(self, request: RunNow) -> RunInfo:
@@ -82,21 +85,32 @@ class Orders:
         dags.save_paused(self._desk.batch, request.dag_id, request.paused)
         self._desk.to_review[request.dag_id] = None
 
+    def set_many_paused(self, request: SetManyPaused) -> None:
+        own = list(filter(self._desk.owns, request.dag_ids))
+        for at in range(0, len(own), 1000):
+            for dag in self._desk.known_dags(own[at : at + 1000]):
+                self.set_paused(SetPaused(dag_id=dag.dag_id, paused=request.paused))
+
     def cancel(self, request: CancelRun) -> None:
-        self._runs.fail(self._runs.unfinished(request.dag_id, request.run_id), storable(request.reason))
+        self._runs.cancel(self._runs.unfinished(request.dag_id, request.run_id), storable(request.reason))
 
 
-def _checked(spec: DagSpec, request: TriggerRun) -> dict[str, Any]:
-    """The fields of the run that a request asks for."""
-    if len(request.conf) > MAX_CONF_BYTES:
-        raise BadInput(f"conf has {len(request.conf):,} bytes, and may have {MAX_CONF_BYTES:,}.")
+def checked_conf(spec: DagSpec, data: bytes) -> str:
+    if len(data) > MAX_CONF_BYTES:
+        raise BadInput(f"conf has {len(data):,} bytes, and may have {MAX_CONF_BYTES:,}.")
     try:
-        conf = json.loads(text := request.conf.decode())
+        conf = json.loads(text := data.decode())
     except (ValueError, RecursionError) as error:
         raise BadInput(f"conf is not JSON: {error}") from None
     if not isinstance(conf, dict):
         raise BadInput("conf must be a JSON object.")
     check_conf(spec, conf)
+    return text
+
+
+def _checked(spec: DagSpec, request: TriggerRun) -> dict[str, Any]:
+    """The fields of the run that a request asks for."""
+    conf = checked_conf(spec, request.conf)
     logical_date, interval = request.logical_date and _utc(request.logical_date), request.data_interval
     if interval and _utc(interval[0]) > _utc(interval[1]):
         raise BadInput("The data interval ends before it starts.")
@@ -111,7 +125,7 @@ def _checked(spec: DagSpec, request: TriggerRun) -> dict[str, Any]:
         "logical_date": logical_date,
         "data_interval_start": interval and _utc(interval[0]),
         "data_interval_end": interval and _utc(interval[1]),
-        "conf": text,
+        "conf": conf,
         "note": request.note and storable(request.note),
         "triggered_by": request.triggered_by and storable(request.triggered_by),
     }

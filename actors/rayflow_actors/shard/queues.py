@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from functools import lru_cache
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from msgspec.structs import replace
+
 from rayflow.rules.admission import Admission, Gate, Ticket
 from rayflow.rules.graph import Node
 from rayflow.rules.instances import Instance
 from rayflow.rules.lanes import Lane, lane_for
 from rayflow.settings import Settings
-from rayflow.states import DagRunType
 from rayflow.states import TaskInstanceState as State
 from rayflow_actors.shard.live import LiveRun
 
@@ -27,13 +28,13 @@ class Queues:
         self._lanes: WeakKeyDictionary[Node, Lane] = WeakKeyDictionary()
         self._shared = lru_cache(4096)(lambda lane: lane)  # Equal lanes are then one object, and compare at once.
 
-    def lane(self, node: Node) -> Lane:
+    def lane(self, live: LiveRun, node: Node) -> Lane:
         if (lane := self._lanes.get(node)) is None:
             queue = self._settings.queues.get(node.task.queue)
             # A queue can be taken out of the settings after its DAG was stored. Its tasks then wait, and say so.
             lane = lane_for(node.task, queue) if queue else Lane(node.task.queue, resources=((node.task.queue, 1),))
             lane = self._lanes[node] = self._shared(lane)
-        return lane
+        return self._shared(replace(lane, is_backfill=True)) if live.row.backfill_id else lane
 
     def ticket(self, instance: Instance) -> Ticket[Instance] | None:
         return self._tickets[instance][0] if instance in self._tickets else None
@@ -61,11 +62,11 @@ class Queues:
         return self._tickets.pop(ticket.item)[1], ticket.item
 
     def _offer(self, live: LiveRun, instance: Instance) -> None:
-        node, lane = instance.node, self.lane(instance.node)
+        node, lane = instance.node, self.lane(live, instance.node)
         # A priority mostly counts a task's descendants. Between DAGs that would let a big one starve a small one,
         # so it decides only in pools, where people ask for it. Elsewhere the weights that they wrote do.
         rank = node.task.priority if lane.pools else live.run.graph.weight
-        if live.row.run_type is DagRunType.BACKFILL_JOB:
+        if lane.is_backfill:
             rank += _BACKFILL_RANK
         order = live.row.key, -node.task.priority, node.position, instance.map_index
         gates = tuple(gate for gate in self._gates_of(live, instance) if instance not in gate.holders)

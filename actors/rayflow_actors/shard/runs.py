@@ -1,13 +1,14 @@
 """The life of a run: created, started when its DAG has room, ended."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from rayflow.errors import NotFound
 from rayflow.protocol.work import DagCallback
-from rayflow.rules import alerts
+from rayflow.rules import alerts, surgery
 from rayflow.rules.graph import Graph
 from rayflow.rules.instances import Instance
 from rayflow.rules.run import Changes, Run, first_instances
@@ -30,7 +31,9 @@ class Runs:
         self._desk = desk
         self._jobs = jobs
         self._new: dict[str, list[RunRow]] = {}  # By DAG, until they are committed.
-        self._just_ended: dict[tuple[str, str], LiveRun] = {}  # Likewise.
+        # Ended, but still held: until the commit, or by a task that is exiting. A second copy would not see that task.
+        self._ended: WeakValueDictionary[tuple[str, str], LiveRun] = WeakValueDictionary()
+        self._uncommitted: list[LiveRun] = []
 
     def live(self, dag_id: str, run_id: str) -> LiveRun | None:
         return self.dags[dag_id].runs.get(run_id) if dag_id in self.dags else None
@@ -51,8 +54,8 @@ class Runs:
                 return row
         return runs.in_the_way(self._desk.connection, dag_id, run_id, logical_date)
 
-    def create(self, dag_id: str, version: dags.Version, **fields: Any) -> LiveRun:
-        """Queue a new run. `fields` are those of `RunRow`."""
+    def create(self, dag_id: str, version: dags.Version, only: Collection[str] | None = None, **fields: Any) -> LiveRun:
+        """Queue a new run, of all tasks or `only` some. `fields` are those of `RunRow`."""
         desk = self._desk
         graph = desk.graph(version.spec_digest)
         fields |= {"version_id": version.id, "snapshot": version.code.snapshot}
@@ -60,7 +63,7 @@ class Runs:
         self._set_alerts(row, graph)
         self._new.setdefault(dag_id, []).append(row)
         desk.after_commit(self._new.clear)
-        fresh = first_instances(graph, row.logical_date)
+        fresh = [one for one in first_instances(graph, row.logical_date) if only is None or one.task_id in only]
         live = self._take_up(self._build(row, version, graph, fresh, Changes(changed=dict.fromkeys(fresh))))
         self.save(live)
         return live
@@ -71,8 +74,18 @@ class Runs:
 
     def open(self, dag_id: str, run_id: str) -> LiveRun:
         """Any run, to be changed by hand. One that has ended is not live until `rework` takes it up."""
-        live = self.live(dag_id, run_id) or self._just_ended.get((dag_id, run_id))
-        return live or self._load(runs.get(self._desk.connection, dag_id, run_id))
+        live = self.live(dag_id, run_id) or self._ended.get((dag_id, run_id))
+        return live or self._keep_ended(self._load(runs.get(self._desk.connection, dag_id, run_id)))
+
+    def forget_deleted(self, dag_id: str, run_id: str) -> None:
+        self._ended.pop((dag_id, run_id), None)
+        self._desk.review_next_turn(dag_id)  # A later run may have been waiting for it.
+
+    def _keep_ended(self, live: LiveRun) -> LiveRun:
+        self._ended[live.row.dag_id, live.row.run_id] = live
+        self._uncommitted.append(live)
+        self._desk.after_commit(self._uncommitted.clear)
+        return live
 
     def _load(self, row: RunRow) -> LiveRun:
         desk = self._desk
@@ -80,22 +93,29 @@ class Runs:
         graph = desk.graph(version.spec_digest)
         return self._build(row, version, graph, instances.load(desk.connection, row.key, graph), Changes())
 
-    def rework(self, live: LiveRun, reworked: list[Instance], changes: Changes) -> None:
+    def rework(self, live: LiveRun, graph: Graph, reworked: list[Instance], changes: Changes) -> None:
         """Go on with instances that have been changed by hand. A run that had ended is queued again."""
         row = live.row
-        live.run = self._rules(live.run.graph, reworked, changes)
-        row.clear_number += 1
+        live.run = self._rules(graph, reworked, changes)
+        row.clear_number, row.error = row.clear_number + 1, None
         if row.ended_at:
-            row.state, row.queued_at, row.started_at, row.ended_at, row.error = (
-                DagRunState.QUEUED,
-                now(),
-                None,
-                None,
-                None,
-            )
-            row.ignores_pause = False
+            row.state, row.queued_at, row.started_at, row.ended_at = DagRunState.QUEUED, now(), None, None
+            row.ignores_pause, row.backfill_id = False, None
         self._take_up(live)
         self.save(live)
+
+    def amend(self, live: LiveRun, amended: list[Instance], changes: Changes) -> None:
+        """Like `rework`, except that a run which is not running and has nothing left to run only takes its verdict."""
+        run, row = self._rules(live.run.graph, amended, changes), live.row
+        if run.verdict is None or row.state is DagRunState.RUNNING:
+            return self.rework(live, run.graph, amended, changes)
+        if row.state is DagRunState.QUEUED:
+            live.run = run
+            return self.start(live)
+        live.run, row.state, row.error = run, run.verdict, None
+        self.unsettled[live] = None
+        self.save(live)
+        self._desk.review_next_turn(row.dag_id)
 
     def _rules(self, graph: Graph, of: Iterable[Instance], changes: Changes) -> Run:
         return Run(graph, of, changes=changes, max_map_length=self._desk.settings.max_map_length)
@@ -136,7 +156,7 @@ class Runs:
             live_dag.is_paused = dag.is_paused
             self.to_refollow |= live_dag.running
         moment = now()
-        room = 0 if dag.is_paused else max_active_runs - len(live_dag.running)
+        room = 0 if dag.is_paused else max_active_runs - len(live_dag.running) + len(live_dag.backfilling)
         starting: list[LiveRun] = []
         for live in live_dag.queued:
             if len(starting) >= room:
@@ -148,15 +168,17 @@ class Runs:
         for live in starting:
             self.start(live)
 
-    def start(self, live: LiveRun) -> None:
+    def start(self, live: LiveRun, backfill_id: int | None = None) -> None:
         del live.dag.queued[live]
-        live.row.state, live.row.started_at = DagRunState.RUNNING, now()
+        live.row.state, live.row.started_at, live.row.backfill_id = DagRunState.RUNNING, now(), backfill_id
         self.save(live)
         self._begin(live)
 
     def _begin(self, live: LiveRun) -> None:
         graph, row = live.run.graph, live.row
         live.dag.running[live] = None
+        if row.backfill_id:
+            live.dag.backfilling[live] = None
         looking_back = graph.looking_back if row.logical_date else ()
         live.run.begin(now(), held=looking_back)  # `Past` lets them go once it has seen the previous run.
         self.unsettled[live] = None
@@ -170,14 +192,19 @@ class Runs:
 
     # Ending
 
-    def fail(self, live: LiveRun, reason: str, started: State = State.FAILED) -> None:
+    def cancel(self, live: LiveRun, reason: str) -> None:
+        self._abort(live, reason, State.FAILED, tear_down=live.row.state is DagRunState.RUNNING)
+
+    def _abort(self, live: LiveRun, reason: str, started: State, *, tear_down: bool) -> None:
         live.row.error = reason
-        live.run.abort(reason, now(), started=started)
+        live.run.abort(reason, now(), started=started, tear_down=tear_down)
         self.unsettled[live] = None
+        self.save(live)
 
     def _time_out(self, key: tuple[LiveRun, str]) -> None:
         live = key[0]
-        self.fail(live, f"The run took longer than its dagrun_timeout of {live.spec.dagrun_timeout}.", State.SKIPPED)
+        reason = f"The run took longer than its dagrun_timeout of {live.spec.dagrun_timeout}."
+        self._abort(live, reason, State.SKIPPED, tear_down=False)
 
     def end_if_over(self, live: LiveRun) -> None:
         row = live.row
@@ -198,11 +225,11 @@ class Runs:
             self._desk.timers.cancel((live, name))
         live.dag.queued.pop(live, None)
         live.dag.running.pop(live, None)
+        live.dag.backfilling.pop(live, None)
         del live.dag.runs[live.row.run_id]
         if not live.dag.runs:
             del self.dags[live.row.dag_id]
-        self._just_ended[live.row.dag_id, live.row.run_id] = live
-        self._desk.after_commit(self._just_ended.clear)
+        self._keep_ended(live)
         self._desk.review_next_turn(live.row.dag_id)
 
     def _call_back(self, live: LiveRun) -> None:
@@ -246,7 +273,7 @@ class Runs:
         kind, _, which = name.partition(":")
         if kind == alerts.DEADLINE:
             self._jobs.add(callback(event="deadline", deadline=int(which)), run_key)
-        elif any(_was_unfinished(one, due) for one in live.run.instances.under(live.run.graph.nodes[which])):
+        elif any(_was_unfinished(one, due) for one in surgery.select(live.run, [(which, None)])):
             self._jobs.add(callback(event="sla_miss", task_ids=(which,)), run_key)
 
     def _drop_alerts(self, live: LiveRun) -> None:

@@ -11,8 +11,9 @@ from rayflow.protocol.requests import Request
 from rayflow.rules.instances import NO_MEMO, Instance
 from rayflow.states import FINISHED
 from rayflow_actors import cluster, commands, messages
-from rayflow_actors.shard import assets, lookups, why
+from rayflow_actors.shard import assets, hand, lookups, why
 from rayflow_actors.shard.attempts import Attempts
+from rayflow_actors.shard.backfills import Backfills
 from rayflow_actors.shard.desk import Desk
 from rayflow_actors.shard.jobs import Jobs
 from rayflow_actors.shard.live import Caller, LiveRun
@@ -39,16 +40,21 @@ class Scheduler:
         self.jobs = Jobs(desk)
         self.runs = Runs(desk, self.jobs)
         self.queues = Queues(desk.settings)
-        self.workers = Workers(desk, self.queues, self.jobs, Attempts(desk, self.runs, self.jobs))
+        self.attempts = Attempts(desk, self.runs, self.jobs)
+        self.workers = Workers(desk, self.queues, self.jobs, self.attempts)
+        self.capacity: dict[str, float] = {}
         self.waits = Waits(desk, self.runs)
         self._past = Past(desk, self.runs)
         self._schedules = Schedules(desk, self.runs, self.jobs)
         orders, questions = Orders(desk, self.runs), Questions(desk, self.runs)
+        by_hand = hand.Hand(desk, self.runs, self.workers)
+        self._backfills = Backfills(desk, self.runs, self.jobs, by_hand)
 
         # Each of these answers by itself, when it is ready to.
         self._conversations: dict[type, Callable[[Any, Call], None]] = {
             messages.Next: self.workers.next,
             messages.CheckIn: self.workers.check_in,
+            commands.PlanSpan: self._backfills.plan_span,
         }
         # From running code, which must show its token.
         self._questions: dict[type, Callable[[Any, Caller], object]] = {
@@ -71,7 +77,23 @@ class Scheduler:
             commands.AnswerApproval: self.waits.answer,
             commands.Why: self._why,
         }
+        # These read and change runs that have ended, so each gets a commit before it and one of its own.
+        self.by_hand: dict[type, Callable[[Any], object]] = {
+            commands.Clear: by_hand.clear,
+            commands.Mark: by_hand.mark,
+            commands.MarkRun: by_hand.mark_run,
+            commands.SetNote: by_hand.set_note,
+            commands.SetXCom: by_hand.set_xcom,
+            commands.DeleteRuns: by_hand.delete_runs,
+            commands.DeleteDag: self._delete_dag,
+            commands.CreateBackfill: self._backfills.create,
+            commands.SteerBackfill: self._backfills.steer,
+        }
+        self._orders |= self.by_hand
         self._news: dict[type, Callable[[Any], object]] = {
+            messages.Welcome: self.workers.welcome,
+            messages.Capacity: lambda news: setattr(self, "capacity", news.resources),
+            commands.SetManyPaused: orders.set_many_paused,
             messages.Gone: self.workers.gone,
             messages.Allowance: self.workers.allow,
             messages.CannotStart: self.workers.cannot_start,
@@ -93,6 +115,8 @@ class Scheduler:
                 self.workers.restore_errand(job)
             else:
                 self.jobs.queue(job)
+        if desk.on_demand is None:
+            self._backfills.load()
         self._dags_changed(commands.DagsChanged())
         self._assets_arrived(messages.AssetsArrived())
         self._settle()
@@ -108,7 +132,8 @@ class Scheduler:
             else:
                 call.answer(reply)
         elif carry_out := self._orders.get(kind):
-            if self.is_closed or not self.desk.owns(request.dag_id):  # type: ignore[attr-defined]
+            dag_id = getattr(request, "dag_id", None)
+            if self.is_closed or not (dag_id is None or self.desk.owns(dag_id)):
                 raise Unavailable("This shard no longer serves that DAG.")
             self._settle()
             self.desk.answer(call, carry_out(request))
@@ -123,9 +148,7 @@ class Scheduler:
         raise Stale("This attempt has ended.")
 
     def greet_dispatcher(self, address: str) -> None:
-        self.desk.tell(
-            cluster.DISPATCHER, messages.Hello(shard=self.desk.shard, address=address, workers=self.workers.busy)
-        )
+        self.desk.tell(cluster.DISPATCHER, messages.Hello(shard=self.desk.shard, address=address))
         self._tell_pools()
         self.workers.greet_dispatcher()
 
@@ -141,6 +164,7 @@ class Scheduler:
             if desk.on_demand is None:
                 self._schedules.review(dag, spec)
                 self.waits.review_watchers(dag, spec)
+            self._backfills.review(dag)
             self.runs.start_queued(dag, spec.max_active_runs)
             self._past.review(dag.dag_id)
         desk.timers.fire(time.time(), _TIMERS_PER_TURN)
@@ -191,6 +215,11 @@ class Scheduler:
         live = self.runs.live(request.dag_id, request.run_id)
         return list(why.explain(request, live, self.queues, self.workers)) if live else []
 
+    def _delete_dag(self, request: commands.DeleteDag) -> None:
+        hand.delete_dag(self.desk, request.dag_id)
+        self._backfills.under_way.pop(request.dag_id, None)
+        self.waits.forget_watchers(request.dag_id)
+
     def _dags_changed(self, news: commands.DagsChanged) -> None:
         desk = self.desk
         if news.dag_ids is not None:
@@ -208,5 +237,6 @@ class Scheduler:
         self.desk.tell(cluster.DISPATCHER, messages.PoolSlots(slots=pools.slots(self.desk.connection)))
 
     def _close_if_idle(self) -> bool:
-        self.is_closed = self.is_closed or not (self.runs.dags or self.jobs.ready or self.workers.busy)
+        is_busy = self.runs.dags or self.jobs.ready or self.workers.busy or self._backfills.under_way
+        self.is_closed = self.is_closed or not is_busy
         return self.is_closed

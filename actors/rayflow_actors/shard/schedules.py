@@ -3,9 +3,11 @@
 import logging
 import secrets
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from rayflow.protocol.work import JobResult, PlanRun, RunPlan
-from rayflow.rules.assets import is_met
+from rayflow.rules.assets import is_met, takes_events_singly
 from rayflow.spec import DagSpec
 from rayflow.states import DagRunType
 from rayflow.timetables.planning import next_run
@@ -27,7 +29,6 @@ class Schedules:
         self._jobs = jobs
         self._asked: dict[str, int] = {}  # DAGs whose own timetable is being asked, and in which version.
         self._on_time: Callable[[str], None] = desk.to_review.setdefault
-        jobs.on_plan = self._hear_plan
 
     def load(self) -> None:
         desk = self._desk
@@ -43,7 +44,7 @@ class Schedules:
         if dag.is_stale:
             return
         live = self._runs.dags.get(dag.dag_id)
-        active = len(live.runs) if live else 0
+        active = len(live.runs) - len(live.backfilling) if live else 0
         if dag.planned_version_id != dag.version.id and not (active and spec.schedule.kind == _CONTINUOUS):
             self._plan(dag, spec)
         if dag.is_paused:
@@ -61,11 +62,12 @@ class Schedules:
             self._run_on_time(dag, spec, plan, [])
         elif deliveries := self._enough_deliveries(spec):
             self._run_on_assets(dag, deliveries)
+            self._desk.review_next_turn(dag.dag_id)
 
     def _enough_deliveries(self, spec: DagSpec) -> list[Delivery]:
         if spec.schedule.assets is None:
             return []
-        waiting = asset_events.waiting_for(self._desk.connection, spec.dag_id)
+        waiting = asset_events.waiting_for(self._desk.connection, spec.dag_id, takes_events_singly(spec.schedule))
         return waiting if is_met(spec.schedule.assets, {delivery.key for delivery in waiting}) else []
 
     def _run_on_time(self, dag: dags.Dag, spec: DagSpec, plan: RunPlan, deliveries: list[Delivery]) -> None:
@@ -103,7 +105,7 @@ class Schedules:
             dag, deliveries, run_id=run_id, run_type=DagRunType.ASSET_TRIGGERED, run_after=moment, triggered_by="asset"
         )
 
-    def _create(self, dag: dags.Dag, deliveries: list[Delivery], **fields: object) -> None:
+    def _create(self, dag: dags.Dag, deliveries: list[Delivery], **fields: Any) -> None:
         live = self._runs.create(dag.dag_id, dag.version, **fields)
         for delivery in deliveries:
             asset_events.save_delivery(self._desk.batch, delivery, live.row.key)
@@ -117,7 +119,7 @@ class Schedules:
         elif dag.dag_id not in self._asked:
             question = PlanRun(code=dag.version.code, dag_id=dag.dag_id, last=dag.last)
             self._asked[dag.dag_id] = dag.version.id
-            self._jobs.add(question, None)
+            self._jobs.ask(question, partial(self._hear_plan, question))
             dags.save_plan(self._desk.batch, dag)
 
     def _hear_plan(self, question: PlanRun, result: JobResult) -> None:

@@ -28,6 +28,7 @@ from rayflow_storage.database import Database
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25
+_OVERDUE_SECONDS = 60
 _LONGEST_SLEEP = 5  # Timers go by the time of day, which can jump.
 
 
@@ -50,6 +51,7 @@ class Term:
         self._turn_is_due = False
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_time = 0.0
+        self._commits, self._commit_seconds = 0, 0.0
 
     def begin(self) -> None:
         self._scheduler.load()
@@ -79,6 +81,8 @@ class Term:
                 call.answer(self._status())
             elif isinstance(request, TriggerRun) and call.token:
                 self._trigger_for_task(request, call)
+            elif type(request) in self._scheduler.by_hand:
+                self._handle_alone(request, call)
             else:
                 self._scheduler.handle(request, call)
         except RayflowError:
@@ -87,6 +91,13 @@ class Term:
             if _is_about_a_value(error):
                 raise BadInput(f"The request holds a value that the database cannot take: {error}") from error
             self._fail(error)
+
+    def _handle_alone(self, request: Request[Any], call: wire.Call) -> None:
+        self._guarded(self._take_turn)
+        if self.over.done():
+            raise Unavailable("The scheduler cannot reach its database.")
+        self._scheduler.handle(request, call)
+        self._guarded(self._take_turn)
 
     def hung_up(self, peer: wire.Peer) -> None:
         self._peers.discard(peer)
@@ -105,7 +116,18 @@ class Term:
             runs=sum(len(dag.runs) for dag in scheduler.runs.dags.values()),
             busy_workers=len(scheduler.workers.busy),
             queued=scheduler.queues.admission.total(),
+            stalled=scheduler.workers.stalled() or self._overdue(),
+            lanes=scheduler.workers.uses(),
+            capacity=scheduler.capacity,
+            commits=self._commits,
+            commit_seconds=self._commit_seconds,
+            starts=scheduler.attempts.starts,
+            lag_seconds=scheduler.attempts.lag_seconds,
         )
+
+    def _overdue(self) -> str | None:
+        late = time.time() - (self._desk.timers.next_due() or time.time())
+        return f"It is {late:.0f} seconds behind its timers." if late > _OVERDUE_SECONDS else None
 
     def _trigger_for_task(self, request: TriggerRun, call: wire.Call) -> None:
         self._scheduler.caller(call.token)
@@ -157,7 +179,10 @@ class Term:
         self._turn_is_due = False
         self._scheduler.take_turn()
         if self._desk.batch:
+            began = time.perf_counter()
             self._committer.commit(self._desk.batch)
+            self._commits += 1
+            self._commit_seconds += time.perf_counter() - began
         self._desk.end_turn()
         if self._scheduler.has_more_to_do:
             self._want_turn()

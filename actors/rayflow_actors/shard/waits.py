@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import logging
+from collections.abc import Collection
 from typing import Any
 
 from rayflow.errors import Conflict, NotFound
@@ -48,7 +49,8 @@ class Waits:
             return
         if old := self._keys.pop(instance, None):
             del self._triggers[old]
-            self._desk.tell(cluster.TRIGGERER, Unwatch(shard=self._desk.shard, key=old))
+            is_stopped = instance.memo.fired is None
+            self._desk.tell(cluster.TRIGGERER, Unwatch(shard=self._desk.shard, key=old, is_killed=is_stopped))
         if key:
             self._keys[instance], self._triggers[key] = key, (live, instance)
             self._desk.tell(cluster.TRIGGERER, self._order(key))
@@ -86,14 +88,17 @@ class Waits:
         self._fire(live, instance, Fired(answer=answer))
         return answer
 
-    def review_watchers(self, dag: dags.Dag, spec: DagSpec) -> None:
-        active = () if dag.is_paused or dag.is_stale else spec.schedule.watchers
-        wanted = {"watcher-" + hashlib.sha256(one.model_dump_json().encode()).hexdigest(): one for one in active}
-        for key in self._watchers_of.pop(dag.dag_id, set()).difference(wanted):
-            self._watchers[key][2].remove(dag.dag_id)
+    def forget_watchers(self, dag_id: str, *, but: Collection[str] = ()) -> None:
+        for key in self._watchers_of.pop(dag_id, set()).difference(but):
+            self._watchers[key][2].remove(dag_id)
             if not self._watchers[key][2]:
                 del self._watchers[key]
                 self._desk.tell(cluster.TRIGGERER, Unwatch(shard=self._desk.shard, key=key))
+
+    def review_watchers(self, dag: dags.Dag, spec: DagSpec) -> None:
+        active = () if dag.is_paused or dag.is_stale else spec.schedule.watchers
+        wanted = {"watcher-" + hashlib.sha256(one.model_dump_json().encode()).hexdigest(): one for one in active}
+        self.forget_watchers(dag.dag_id, but=wanted)
         for key, watcher in wanted.items():
             if key not in self._watchers:
                 trigger = Trigger(classpath=watcher.classpath, kwargs=base64.b64decode(watcher.kwargs))

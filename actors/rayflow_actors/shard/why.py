@@ -24,7 +24,7 @@ def explain(request: Why, live: LiveRun, queues: Queues, workers: Workers) -> It
             if is_waiting and request.map_index in (None, instance.map_index):
                 reason, stuck = _reason(live, instance), False
                 if reason is None:
-                    reason, stuck = _in_queue(instance, queues, workers)
+                    reason, stuck = _in_queue(live, instance, queues, workers)
                 yield Waiting(task_id=task_id, map_index=instance.map_index, reason=reason, stuck=stuck)
                 break
 
@@ -64,11 +64,11 @@ def _upstream(live: LiveRun, instance: Instance) -> str:
     )
 
 
-def _in_queue(instance: Instance, queues: Queues, workers: Workers) -> tuple[str, bool]:
+def _in_queue(live: LiveRun, instance: Instance, queues: Queues, workers: Workers) -> tuple[str, bool]:
     ticket = queues.ticket(instance)
     if ticket and (gate := ticket.parked_at):
         return f"{gate.name} is {gate.limit}", gate.limit <= 0
-    allowance = workers.allowances.get(queues.lane(instance.node))
+    allowance = workers.allowances.get(queues.lane(live, instance.node))
     if allowance and allowance.reason:
         return allowance.reason, allowance.stuck
     return "a worker is starting for it", False

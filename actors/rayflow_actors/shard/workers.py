@@ -11,7 +11,8 @@ from rayflow.rules.instances import Instance
 from rayflow.rules.lanes import JOBS, Lane
 from rayflow.states import TaskInstanceState as State
 from rayflow_actors import cluster
-from rayflow_actors.messages import Allowance, CannotStart, CheckIn, Demand, Gone, Kill, Next
+from rayflow_actors.commands import LaneUse
+from rayflow_actors.messages import Allowance, CannotStart, CheckIn, Demand, Employed, Gone, Kill, Next, Welcome
 from rayflow_actors.shard.attempts import Attempt, Attempts, Errand
 from rayflow_actors.shard.desk import Desk, now
 from rayflow_actors.shard.jobs import Jobs
@@ -23,6 +24,7 @@ from rayflow_storage.jobs import JobRow
 LINGER = timedelta(seconds=1)  # How long a worker with nothing to do keeps its slot, unless someone else wants it.
 CHECK_IN = timedelta(seconds=1)
 _LOWER_DEMAND_AFTER = timedelta(milliseconds=20)
+_STALLED_AFTER = timedelta(seconds=60)
 
 
 @dataclass(eq=False, slots=True)
@@ -48,10 +50,37 @@ class Workers:
         self._changed: set[Lane] = set()
         self._demands: dict[Lane, Demand] = {}  # As the dispatcher was last told.
         self._lowering: set[Lane] = set()
+        self._unserved: dict[Lane, datetime] = {}  # Since when each has had work and no worker.
+        self._generation = ""
 
     @property
     def busy(self) -> list[str]:
         return [worker.id for worker in self._by_token.values()]
+
+    def run_keys(self) -> set[int]:
+        return {worker.duty.work.log.run_key for worker in self._by_token.values() if worker.duty}
+
+    def uses(self) -> list[LaneUse]:
+        running, admission = Counter(worker.lane for worker in self._by_token.values()), self._queues.admission
+        return [
+            LaneUse(
+                queue=lane.queue,
+                num_cpus=lane.num_cpus,
+                num_gpus=lane.num_gpus,
+                pools=dict(lane.pools),
+                running=running[lane],
+                queued=admission.length(lane),
+            )
+            for lane in running.keys() | self._demands.keys()
+        ]
+
+    def stalled(self) -> str | None:
+        for lane, since in self._unserved.items():
+            allowance = self.allowances.get(lane)
+            # Installing an environment may rightly take long.
+            if now() - since > _STALLED_AFTER and not (lane.runtime_env or (allowance and allowance.reason)):
+                return f"Queue {lane.queue!r} has had room and waiting tasks since {since:%H:%M:%S} UTC, but no worker."
+        return None
 
     def has(self, instance: Instance) -> bool:
         return instance in self._by_instance
@@ -70,7 +99,7 @@ class Workers:
         worker = self._by_instance.get(instance)
         if worker is None and instance.state in (State.RUNNING, State.RESTARTING) and instance.worker_id:
             # It was stored so, and its worker has yet to come back.
-            worker = self._worker(instance.worker_id, self._queues.lane(instance.node))
+            worker = self._worker(instance.worker_id, self._queues.lane(live, instance.node))
             self._assign(worker, self._attempts.resume(live, instance))
         if worker and instance.state is not State.RUNNING:
             self._stop(worker)
@@ -91,9 +120,12 @@ class Workers:
         elif report:
             self._attempts.save_logs(report.logs)
 
-        if callback:
+        is_orphan = not worker.id.startswith(self._generation)
+        if callback and not is_orphan:
             self._hand_over(worker, self._attempts.errand(callback, worker.id), call)
-        elif request.leaving:
+        elif request.leaving or is_orphan:
+            if callback:
+                self._jobs.queue(callback)
             self._dismiss(worker, call)
             self._announce(worker.lane)  # Or the dispatcher would start a process in its place for nothing.
         else:
@@ -142,12 +174,21 @@ class Workers:
     def allow(self, allowance: Allowance) -> None:
         self.allowances[allowance.lane] = allowance
         self._changed.add(allowance.lane)
+        if allowance.lane in self._unserved:
+            self._unserved[allowance.lane] = now()
 
     def cannot_start(self, news: CannotStart) -> None:
         while duty := self._take(news.lane, worker_id=None):
             failure = Failed(error=news.cause) if isinstance(duty, Attempt) else JobResult(error=news.cause)
             if callback := self._attempts.end(duty, failure):
                 self._jobs.queue(callback)
+
+    def welcome(self, news: Welcome) -> None:
+        self._generation = news.generation
+        for worker in [worker for idle in self._idle.values() for worker in idle]:
+            if not worker.id.startswith(news.generation):
+                self._send_home(worker)
+        self._desk.tell(cluster.DISPATCHER, Employed(workers=self.busy))
 
     def greet_dispatcher(self) -> None:
         self.allowances.clear()
@@ -217,6 +258,10 @@ class Workers:
             self._demands[lane] = demand
         else:
             self._demands.pop(lane, None)
+        if demand.wanted and not self._present[lane]:
+            self._unserved.setdefault(lane, now())
+        else:
+            self._unserved.pop(lane, None)
 
     # One worker
 
@@ -225,6 +270,7 @@ class Workers:
         if worker is None:
             worker = self._workers[worker_id] = Worker(worker_id, lane)
             self._present[lane] += 1
+            self._unserved.pop(lane, None)
             self._desk.timers.cancel((worker_id, "force"))
         elif worker.lane != lane:  # It was restored from a row, which does not say.
             self._present.update({worker.lane: -1, lane: +1})

@@ -11,9 +11,10 @@ from rayflow.rules.lanes import Lane
 from rayflow_actors.cluster import Site
 from rayflow_actors.messages import LogChunk
 from rayflow_actors.worker.output import Spool, spool_path
+from rayflow_actors.worker.remains import end_remains
 from rayflow_storage.files import Files
 
-_SALVAGE_SECONDS = 10
+_SALVAGE_SECONDS = 15
 
 
 def values_folder(run_key: int) -> str:
@@ -27,10 +28,11 @@ def task(site: Site, worker_id: str, lane: Lane, shard: int, address: str) -> No
 
 
 def last_output(site: Site, worker_id: str) -> list[LogChunk]:
-    """What a dead worker left unsent, if it ran on this node."""
+    """If a dead worker ran on this node, end what it left running and return what it left unsent."""
     path = spool_path(site.node_folder, worker_id)
     if not path.exists():
         return []
+    end_remains(worker_id, path)
     spool = Spool(path, Files(site.storage_url))
     try:
         return spool.salvage()

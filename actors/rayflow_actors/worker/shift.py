@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import signal
 import threading
 import time
 from contextlib import suppress
@@ -19,6 +20,7 @@ from rayflow_actors.cluster import Site
 from rayflow_actors.messages import CheckIn, Next, Report, Work
 from rayflow_actors.worker.link import AttemptLink, ShardLines
 from rayflow_actors.worker.output import Spool, spool_path
+from rayflow_actors.worker.remains import MARK
 from rayflow_actors.worker.remote import values_folder
 from rayflow_actors.worker.spill import ObjectSpill, forget_shared
 from rayflow_storage.files import Files
@@ -37,8 +39,18 @@ class _Process:
         ray.init = partial(ray.init, ignore_reinit_error=True)
         ray.shutdown = lambda *args, **kwargs: None
         self.files = Files(site.storage_url)
-        self.runner = Runner(Checkouts(self.files, site.node_folder / "code"))
+        self.runner = Runner(Checkouts(self.files, site.node_folder / "code", hold=4))
         self.lines: dict[int, ShardLines] = {}
+        self.is_working = self.is_doomed = False
+        # Ray's own handler raises SystemExit, which would pass for the task's failure and leave the worker going.
+        signal.signal(signal.SIGTERM, self._terminate)
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+
+    def _terminate(self, *_: object) -> None:
+        if not self.is_working:
+            _retire(1)
+        self.is_doomed = True
+        threading.Thread(target=self.runner.interrupt, daemon=True).start()
 
 
 _process: _Process | None = None
@@ -48,6 +60,7 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
     global _process
     if not lane.num_gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray would leave it all of the node's.
+    os.environ[MARK] = worker_id
     process = _process = _process or _Process(site)
     lines = process.lines.setdefault(shard, ShardLines(site, shard))
     lines.address = address
@@ -59,7 +72,11 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
         while work:
             spool.begin(work.log)
             attendant.attend(work)
+            process.is_working = True
             result = _do(work, process, lines)
+            process.is_working = False
+            if process.is_doomed:
+                _retire(1)  # Unreported: whoever finds it dead knows the cause.
             attendant.dismiss()
             report, leaving = Report(work.token, result, spool.end()), lane.isolated or process.runner.spent
             work = _hand_in(lines, Next(worker_id=worker_id, lane=lane, report=report, leaving=leaving))
@@ -68,7 +85,7 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
         spool.release()
         forget_shared()
     if process.runner.spent:
-        _retire()
+        _retire(0)
 
 
 def _do(work: Work, process: _Process, lines: ShardLines) -> Outcome | JobResult:
@@ -89,11 +106,11 @@ def _hand_in(lines: ShardLines, request: Next) -> Work | None:
         return lines.call(replace(request, report=replace(request.report, result=result)))
 
 
-def _retire() -> None:
+def _retire(code: int) -> None:
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             child.kill()
-    os._exit(0)
+    os._exit(code)
 
 
 class _Attendant:

@@ -66,5 +66,5 @@ delivery = Table(
     Column("partition", SmallInteger, nullable=False),
     Column("run_key", Key),
     Index(None, "run_key"),
-    Index("ix_asset_delivery_waiting", "dag_id", sqlite_where=_WAITING, postgresql_where=_WAITING),
+    Index("ix_asset_delivery_waiting", "dag_id", "event_id", sqlite_where=_WAITING, postgresql_where=_WAITING),
 )

@@ -56,7 +56,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_asset_delivery_waiting",
         "asset_delivery",
-        ["dag_id"],
+        ["dag_id", "event_id"],
         sqlite_where=sa.text("run_key IS NULL"),
         postgresql_where=sa.text("run_key IS NULL"),
     )

@@ -14,9 +14,9 @@ from msgspec.structs import asdict, replace
 from rayflow.protocol.requests import AssetEventInfo, FindAssetEvents
 from rayflow.protocol.work import AssetEventDraft
 from rayflow.runtime import tagged_json
-from rayflow.runtime.clock import plain_time
 from rayflow.runtime.link import current_link
 from rayflow.sdk.assets import Asset, AssetAlias, AssetRef
+from rayflow.timetables.base import plain_time
 
 
 class AssetEvent(SimpleNamespace):

@@ -18,7 +18,6 @@ from rayflow.errors import NotFound
 from rayflow.protocol.requests import Link, Spill
 from rayflow.protocol.work import RETURN_KEY, Assignment, Failed, Outcome, Rescheduled, Skipped, Succeeded, Value
 from rayflow.runtime import reports, values, waiting
-from rayflow.runtime.clock import plain_time
 from rayflow.runtime.context import context_variables, task_context
 from rayflow.runtime.loaded import Loaded
 from rayflow.runtime.signals import Stopper, exit_if_forked, stopped, time_limit
@@ -30,6 +29,7 @@ from rayflow.sdk.masking import redact
 from rayflow.sdk.operator import BaseOperator
 from rayflow.sdk.params import process_params
 from rayflow.sdk.retry_policy import RetryAction, consult
+from rayflow.timetables.base import plain_time
 
 _FINAL = (exceptions.AirflowFailException, exceptions.AirflowSensorTimeout, exceptions.AirflowTaskTerminated)
 _LABEL_LIMIT = 250
@@ -247,7 +247,10 @@ class Attempt:
         """Add what pages show about the attempt, however it ended."""
         task, links = self.task, {}
         if task is not self.loaded.dag.task_dict[self.ti.task_id]:
-            for link in task.operator_extra_links:
+            if publish_links := getattr(task, "publish_links", None):
+                with self.loaded.logging_errors():
+                    publish_links(self.context)
+            for link in () if publish_links else task.operator_extra_links:
                 with self.loaded.logging_errors():
                     links[link.xcom_key] = self.xcoms.encode(link.xcom_key, link.get_link(task, ti_key=self.ti.key))
             if task.overwrite_rtif_after_execution:

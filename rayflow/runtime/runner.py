@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import bdb
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TypeVar
 
-from rayflow.errors import RayflowError
+from rayflow.errors import BadInput, RayflowError
 from rayflow.loading import LoadError
 from rayflow.protocol.requests import Link, Spill
 from rayflow.protocol.work import (
@@ -22,6 +23,7 @@ from rayflow.protocol.work import (
     Outcome,
     PlanRun,
     RunInfo,
+    RunPlan,
     TaskCallback,
 )
 from rayflow.runtime import callbacks, reports
@@ -34,10 +36,13 @@ from rayflow.runtime.task_log import route_logging
 from rayflow.runtime.usercode import UserCode
 from rayflow.runtime.xcoms import Memory
 from rayflow.sdk.dag import DAG
+from rayflow.timetables.base import Timetable
+from rayflow.timetables.planning import next_run_of
 
 T = TypeVar("T")
 
 RUNS_KEPT = 8
+_RUNS_TOO_EARLY = 100_000  # From a timetable that takes no notice of where a span begins.
 
 
 class _Run:
@@ -139,11 +144,11 @@ class Runner:
             loaded.stale = True  # Its context holds one of the DAG's own tasks, not a copy.
 
     def _plan(self, job: PlanRun) -> JobResult:
-        from rayflow.timetables.planning import next_run_of
-
         loaded = self._load_for(_Run(), job.code, job.dag_id)
 
         def plan() -> JobResult:
+            if job.span:
+                return JobResult(plans=tuple(_runs_in(loaded.dag.timetable, *job.span)))
             return JobResult(plan=next_run_of(loaded.dag, job.last, datetime.now(UTC)))
 
         return loaded.visit(loaded.reach(None), lambda: self._stopper.guard(plan), [])[0]
@@ -178,3 +183,18 @@ class Runner:
             run.loaded = fresh
         self._current = run.loaded
         return run.loaded
+
+
+def _runs_in(timetable: Timetable, first: datetime, last: datetime, limit: int) -> Iterator[RunPlan]:
+    """As a backfill sees them: the span takes the place of the DAG's own dates and its `catchup`."""
+    span = SimpleNamespace(timetable=timetable, tasks=(), start_date=first, end_date=last, catchup=True)
+    run = None
+    for _ in range(limit + _RUNS_TOO_EARLY):
+        run = next_run_of(span, run, datetime.now(UTC))
+        if run is None or run.logical_date > last or not limit:
+            return
+        if run.logical_date >= first:
+            limit -= 1
+            yield run
+    if limit:
+        raise BadInput(f"{type(timetable).__name__} keeps giving runs before restriction.earliest.")

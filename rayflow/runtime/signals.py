@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NoReturn, TypeVar
 
 from rayflow.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
@@ -22,6 +22,9 @@ def time_limit(seconds: float, message: str) -> Iterator[None]:
 
     if seconds <= 0:
         expire()
+    if 0 < signal.getitimer(signal.ITIMER_REAL)[0] <= seconds:
+        yield  # An outer limit comes first.
+        return
     handler = signal.signal(signal.SIGALRM, expire)
     outer, _ = signal.setitimer(signal.ITIMER_REAL, seconds)  # Under dag.test(), the caller may have a timer.
     try:
@@ -31,6 +34,13 @@ def time_limit(seconds: float, message: str) -> Iterator[None]:
         signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
         if outer:
             signal.setitimer(signal.ITIMER_REAL, max(outer - (seconds - left), 0.001))
+
+
+def timeout(seconds: float | None = 1, error_message: str = "Timeout") -> AbstractContextManager[None]:
+    """Airflow's limit on a block. Python delivers signals to the main thread alone, so in others there is none."""
+    if not seconds or threading.current_thread() is not threading.main_thread():
+        return nullcontext()
+    return time_limit(seconds, error_message)
 
 
 class Stopper:

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote
 
-from rayflow.protocol.requests import FindInstances, FindRuns, FindTasks, InstanceInfo, ListXComs
+from rayflow.protocol.requests import FindInstances, FindRuns, FindTasks, InstanceInfo, ListXComs, PushXCom
 from rayflow.protocol.work import RETURN_KEY, Assignment, RunInfo
 from rayflow.runtime.dag_run import DagRun
 from rayflow.runtime.link import current_link
@@ -18,6 +18,15 @@ from rayflow.sdk.configuration import conf
 from rayflow.states import TaskInstanceState
 
 _EVERY: Any = object()
+_OF_THE_TASK = {
+    "executor_config",
+    "operator_name",
+    "pool",
+    "pool_slots",
+    "priority_weight",
+    "queue",
+    "task_display_name",
+}
 
 
 class TaskInstanceKey(NamedTuple):
@@ -32,6 +41,8 @@ class TaskInstance:
     state: TaskInstanceState | None = TaskInstanceState.RUNNING
     end_date: datetime | None = None
     rendered_map_index: str | None = None
+    external_executor_id = queued_by_job_id = None
+    test_mode = False
     pauses = 0
     pause: Callable[[datetime], None]  # Wait until then, perhaps by giving the worker up.
     context: Any
@@ -52,6 +63,11 @@ class TaskInstance:
         self._dag = task.dag
         self._xcoms = xcoms
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OF_THE_TASK:
+            raise AttributeError(f"ti has no attribute {name!r}")
+        return getattr(self.task, name)
+
     def __repr__(self) -> str:
         place = f" map_index={self.map_index}" if self.map_index >= 0 else ""
         return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id}{place} [{self.state}]>"
@@ -69,6 +85,9 @@ class TaskInstance:
 
     def xcom_push(self, key: str, value: Any) -> None:
         self._xcoms.push(key, value)
+
+    def xcom_delete(self, key: str) -> None:
+        self._xcoms.link.call(PushXCom(key=key, value=None))
 
     def xcom_pull(
         self,
@@ -88,7 +107,7 @@ class TaskInstance:
         if map_indexes is _EVERY and one_task and self._dag.airflow2:
             return self._pull_as_airflow_2(ids[0] if task_ids else None, key, where, default)
         if map_indexes is _EVERY:
-            found = [value for task_id in ids for value in self._pull_every(task_id, key, where) or [None]]
+            found = [value for task_id in ids for value in self.pull_every(task_id, key, where) or [None]]
             # A mapped group gives a list even for one item, so that the shape does not depend on the data.
             listed = len(found) == 1 and found[0] is not None and self._is_in_mapped_group(ids[0], dag_id)
             return found[0] if one_task and len(found) == 1 and not listed else found
@@ -121,11 +140,11 @@ class TaskInstance:
             if task_id is None and name == self.task_id:
                 if own := self._xcoms.pull(name, key, (self.map_index,), **where):
                     return own[self.map_index]
-            elif found := self._pull_every(name, key, where):
+            elif found := self.pull_every(name, key, where):
                 return found if len(found) > 1 or (producer is not None and producer.mapping_depth) else found[0]
         return default
 
-    def _pull_every(self, task_id: str, key: str, where: dict[str, Any]) -> list[Any]:
+    def pull_every(self, task_id: str, key: str, where: dict[str, Any]) -> list[Any]:
         producer = self._producer(task_id, where["dag_id"])
         if producer is None or not producer.mapping_depth:
             found = self._xcoms.pull(task_id, key, (-1,), **where)

@@ -10,7 +10,6 @@ import builtins
 import io
 import itertools
 import pickle
-import struct
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -64,7 +63,8 @@ class SnapshotModules:
         def resolve(module: str, name: str, copy: bytes | None) -> Any:
             return pickle.loads(copy) if copy and "<locals>" in name else self.find(module, name, dag_file)
 
-        stream, *buffers = _parts(data)
+        spans = pickling.spans(lambda start, end: memoryview(data)[start:end])
+        stream, *buffers = (bytearray(data[start:end]) for start, end in spans)
         return _Unpickler(stream, buffers, resolve).load()
 
     def dumps(self, value: object) -> bytes:
@@ -116,16 +116,6 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = self._builtins
         super().exec_module(module)
-
-
-def _parts(data: bytes) -> list[bytearray]:
-    """The pickle and its buffers, from the layout that `pickling` describes."""
-    (count,) = struct.unpack_from("<Q", data)
-    end, parts = 8 * (count + 1), []
-    for size in struct.unpack_from(f"<{count}Q", data, 8):
-        end += -end % pickling._ALIGNMENT + size
-        parts.append(bytearray(data[end - size : end]))
-    return parts
 
 
 class _Unpickler(pickle.Unpickler):

@@ -11,12 +11,12 @@ from typing import Any
 from rayflow.exceptions import AirflowException, AirflowSkipException, TaskDeferred
 from rayflow.protocol.work import Deferred, Fired, Trigger
 from rayflow.runtime import values
-from rayflow.runtime.clock import plain_time
 from rayflow.runtime.reach import Reach
 from rayflow.runtime.usercode import UserCode
 from rayflow.sdk.operator import STRUCTURE
 from rayflow.sdk.triggers import BaseTaskEndEvent, TriggerEvent
 from rayflow.states import TaskInstanceState
+from rayflow.timetables.base import plain_time
 
 SHORT_WAIT = 1.0  # Seconds. A shorter pause costs less than handing the worker back.
 _LARGEST_ATTRIBUTE = 1024 * 1024

@@ -13,7 +13,6 @@ from typing import Any
 from rayflow.conf import check_conf
 from rayflow.errors import BadInput
 from rayflow.protocol.work import Code, RunInfo
-from rayflow.runtime.clock import plain_time
 from rayflow.runtime.process import ProcessState, undo
 from rayflow.runtime.runner import Runner
 from rayflow.sdk.compile import to_spec
@@ -22,6 +21,7 @@ from rayflow.spec import DagSpec
 from rayflow.states import DagRunState, DagRunType
 from rayflow.testing.driver import Driver
 from rayflow.testing.result import FinishedRun
+from rayflow.timetables.base import plain_time
 
 __all__ = ["FinishedRun", "run_dag"]
 

@@ -374,3 +374,36 @@ def test_a_users_timetable_plans_its_next_run(write, runner):
 
     assert plan.run_after == DAY
     assert "asked twice" in runner.run_job(PlanRun(code=code_of(path), dag_id="flow", last=plan), None, None).error
+
+
+def test_a_custom_timetable_gives_its_runs_in_a_span(write, runner):
+    path = write("""
+        from airflow.timetables.trigger import CronTriggerTimetable
+        class Daily(CronTriggerTimetable): pass
+        dag = DAG("flow", schedule=Daily("0 0 * * *", timezone="UTC"), start_date=datetime(2020, 1, 1))
+    """)
+
+    def days(limit):
+        job = PlanRun(code=code_of(path), dag_id="flow", last=None, span=(DAY, DAY + timedelta(2), limit))
+        return [plan.logical_date.day for plan in runner.run_job(job, None, None).plans]
+
+    assert (days(9), days(2)) == ([10, 11, 12], [10, 11])
+
+
+def test_links_are_published_after_a_failure_and_providers_reach_xcoms(run):
+    finished = run("""
+        from airflow.sdk.execution_time.timeout import timeout
+        from airflow.sdk.execution_time.xcom import XCom
+        class Linked(BaseOperator):
+            def execute(self, context):
+                context["ti"].xcom_push("job", context["ti"].queue)
+                with timeout(0.01, "Too slow"):
+                    time.sleep(5)
+            def publish_links(self, context):
+                context["ti"].xcom_push("link", XCom.get_value(ti_key=context["ti"].key, key="job"))
+        with DAG("flow"):
+            Linked(task_id="a")
+    """)
+
+    assert "Too slow" in finished.get_task_instance("a").error
+    assert finished.result("a", "link") == "default"

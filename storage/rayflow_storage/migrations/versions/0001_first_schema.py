@@ -93,6 +93,14 @@ def upgrade() -> None:
     )
     op.create_index("ix_asset_link_key", "asset_link", ["key"])
     op.create_table(
+        "asset_state",
+        sa.Column("asset_name", NAME, nullable=False),
+        sa.Column("key", NAME, nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("expires_at", INSTANT, nullable=True),
+        sa.PrimaryKeyConstraint("asset_name", "key", name="pk_asset_state"),
+    )
+    op.create_table(
         "backfill",
         sa.Column("id", KEY, autoincrement=False, nullable=False),
         sa.Column("dag_id", NAME, nullable=False),
@@ -131,6 +139,17 @@ def upgrade() -> None:
         sa.Column("snapshot", NAME, nullable=False),
         sa.Column("until", INSTANT, nullable=False),
         sa.PrimaryKeyConstraint("version_id", "snapshot", name="pk_code_reservation"),
+    )
+    op.create_table(
+        "connection",
+        sa.Column("conn_id", NAME, nullable=False),
+        sa.Column("conn_type", NAME, nullable=False),
+        sa.Column("description", sa.Text(), nullable=True),
+        sa.Column("host", sa.Text(), nullable=True),
+        sa.Column("port", sa.Integer(), nullable=True),
+        sa.Column("team", NAME, nullable=True),
+        sa.Column("sealed", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("conn_id", name="pk_connection"),
     )
     op.create_table(
         "dag",
@@ -344,6 +363,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_key", "task_id", "map_index", name="pk_task_note"),
     )
     op.create_table(
+        "task_state",
+        sa.Column("run_key", KEY, autoincrement=False, nullable=False),
+        sa.Column("task_id", NAME, nullable=False),
+        sa.Column("map_index", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("key", NAME, nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("expires_at", INSTANT, nullable=True),
+        sa.PrimaryKeyConstraint("run_key", "task_id", "map_index", "key", name="pk_task_state"),
+    )
+    op.create_table(
         "task_try",
         sa.Column("run_key", KEY, autoincrement=False, nullable=False),
         sa.Column("task_id", NAME, nullable=False),
@@ -373,6 +402,14 @@ def upgrade() -> None:
         sa.Column("role", NAME, nullable=False),
         sa.Column("created_at", INSTANT, nullable=False),
         sa.PrimaryKeyConstraint("name", name="pk_user_account"),
+    )
+    op.create_table(
+        "variable",
+        sa.Column("key", NAME, nullable=False),
+        sa.Column("description", sa.Text(), nullable=True),
+        sa.Column("team", NAME, nullable=True),
+        sa.Column("sealed", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_variable"),
     )
     op.create_table(
         "xcom",

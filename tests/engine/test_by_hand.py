@@ -59,10 +59,13 @@ def test_clearing_one_item_of_a_mapped_group_reruns_that_item_and_what_gathers_i
 
 
 def test_marking_a_failed_task_lets_the_rest_of_its_run_go_on(play, send):
-    assert play.run("""
+    assert (
+        play.run("""
         with DAG(ID):
             task(lambda: 1 / 0, task_id="bad")() >> task(lambda: note("after"), task_id="after")()
-    """) == "failed"
+    """)
+        == "failed"
+    )
     send(commands.Mark, run_ids=(play.run_id,), selection=tasks("bad"), state=State.SUCCESS)
     assert (play.finish(), play.notes()) == ("success", ["after"])
 

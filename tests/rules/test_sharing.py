@@ -7,6 +7,7 @@ import pytest
 
 from rayflow.rules.admission import Admission, Gate, Ticket
 from rayflow.rules.lanes import Lane
+from rayflow.rules.pacing import Pace
 from rayflow.rules.slots import Claim, amounts, impossible, share_out
 
 CPU, GPU = Lane("default"), Lane("gpu")
@@ -95,3 +96,13 @@ def test_a_request_must_fit_one_node_not_their_sum():
 
     assert impossible(Lane("gpu", num_gpus=8), nodes, {}) == "no node has 8 GPUs"
     assert impossible(Lane("gpu", num_cpus=32, num_gpus=4), nodes, {}) is None
+
+
+def test_a_large_run_takes_on_workers_only_while_its_attempts_leave_the_cores_free():
+    pace = Pace(tasks=1000)
+    for attempt in range(4):
+        assert pace.holds_until(now=0, cpus=2) is None
+        pace.began(attempt, now=0, must_load=attempt > 0)
+
+    assert (pace.holds_until(now=0.001, cpus=2), pace.holds_until(now=0.001, cpus=8)) == (0.005, None)
+    assert pace.holds_until(now=0.006, cpus=2) is None

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from rayflow.protocol.work import Code, RunInfo
 from rayflow.rules.instances import Instance
+from rayflow.rules.pacing import LARGE, Pace
 from rayflow.rules.run import Run
 from rayflow.spec import DagSpec
 from rayflow.states import DagRunState
@@ -38,6 +39,10 @@ class LiveRun:
     @cached_property
     def info(self) -> RunInfo:
         return self.row.info()
+
+    @cached_property
+    def pace(self) -> Pace | None:
+        return Pace(len(self.spec.tasks)) if len(self.spec.tasks) >= LARGE else None
 
     @property
     def may_start_tasks(self) -> bool:

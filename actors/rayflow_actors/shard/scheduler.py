@@ -42,7 +42,6 @@ class Scheduler:
         self.queues = Queues(desk.settings)
         self.attempts = Attempts(desk, self.runs, self.jobs)
         self.workers = Workers(desk, self.queues, self.jobs, self.attempts)
-        self.capacity: dict[str, float] = {}
         self.waits = Waits(desk, self.runs)
         self._past = Past(desk, self.runs)
         self._schedules = Schedules(desk, self.runs, self.jobs)
@@ -92,7 +91,7 @@ class Scheduler:
         self._orders |= self.by_hand
         self._news: dict[type, Callable[[Any], object]] = {
             messages.Welcome: self.workers.welcome,
-            messages.Capacity: lambda news: setattr(self, "capacity", news.resources),
+            messages.Capacity: lambda news: setattr(self.workers, "capacity", news.resources),
             commands.SetManyPaused: orders.set_many_paused,
             messages.Gone: self.workers.gone,
             messages.Allowance: self.workers.allow,

@@ -118,7 +118,7 @@ class Term:
             queued=scheduler.queues.admission.total(),
             stalled=scheduler.workers.stalled() or self._overdue(),
             lanes=scheduler.workers.uses(),
-            capacity=scheduler.capacity,
+            capacity=scheduler.workers.capacity,
             commits=self._commits,
             commit_seconds=self._commit_seconds,
             starts=scheduler.attempts.starts,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from rayflow.protocol.work import Failed, JobResult
 from rayflow.rules.instances import Instance
@@ -41,6 +42,7 @@ class Worker:
 class Workers:
     def __init__(self, desk: Desk, queues: Queues, jobs: Jobs, attempts: Attempts) -> None:
         self.allowances: dict[Lane, Allowance] = {}
+        self.capacity: dict[str, float] = {}
         self._desk, self._queues, self._jobs, self._attempts = desk, queues, jobs, attempts
         self._workers: dict[str, Worker] = {}
         self._by_token: dict[str, Worker] = {}
@@ -224,15 +226,49 @@ class Workers:
                 worker = next(reversed(idle))
                 self._hand_over(worker, self._attempts.errand(self._jobs.ready.popleft(), worker.id), worker.waiting)
         else:
-            # A worker has the file of its last run loaded. Failing that, the latest to ask is the warmest.
-            familiar = {worker.last_run: worker for worker in idle}
-            taken = [found for _ in range(len(idle)) if (found := self._queues.take(lane))]
-            pairs = [(familiar.pop(live, None), live, instance) for live, instance in taken]
-            for known, live, instance in sorted(pairs, key=lambda pair: pair[0] is None):
-                worker = known or next(reversed(idle))
-                self._hand_over(worker, self._attempts.start(live, instance, worker.id), worker.waiting)
+            self._match_tasks(lane, idle)
+        until = now() + LINGER
         for worker in idle:
-            self._desk.timers.set_once(worker, now() + LINGER, self._send_home)
+            self._desk.timers.set_once(worker, until, self._send_home)
+
+    def _match_tasks(self, lane: Lane, idle: dict[Worker, None]) -> None:
+        # A worker has the file of its last run loaded. Failing that, the latest to ask is the warmest.
+        familiar: defaultdict[LiveRun | None, list[Worker]] = defaultdict(list)
+        for worker in idle:
+            familiar[worker.last_run].append(worker)
+        strangers: list[tuple[LiveRun, Instance]] = []
+        held: list[tuple[LiveRun, Instance]] = []
+        while len(idle) > len(strangers) and (found := self._queues.take(lane)):
+            live, instance = found
+            if familiar[live]:
+                self._start(familiar[live].pop(), live, instance)
+            elif self._admits_stranger(lane, live, instance):
+                strangers.append(found)
+            else:
+                held.append(found)
+                if sum(other is live for other, _ in held) > 1:  # Each other DAG has had its turn in between.
+                    break
+        for live, instance in strangers:
+            self._start(next(reversed(idle)), live, instance)
+        for live, instance in held:
+            self._queues.follow(live, instance, in_worker=False)
+
+    def _admits_stranger(self, lane: Lane, live: LiveRun, instance: Instance) -> bool:
+        if live.pace is None or lane.isolated:
+            return True
+        if until := live.pace.holds_until(time.time(), self.capacity.get("CPU", 1)):
+            self._desk.timers.set((lane, "pace"), datetime.fromtimestamp(until, UTC), self._look_again)
+            return False
+        live.pace.began(instance, time.time(), must_load=True)
+        return True
+
+    def _look_again(self, key: tuple[Lane, str]) -> None:
+        self._changed.add(key[0])
+
+    def _start(self, worker: Worker, live: LiveRun, instance: Instance) -> None:
+        if live.pace:
+            live.pace.began(instance, time.time(), must_load=worker.last_run is not live)
+        self._hand_over(worker, self._attempts.start(live, instance, worker.id), worker.waiting)
 
     def _take(self, lane: Lane, worker_id: None) -> Attempt | Errand | None:
         if lane == JOBS:
@@ -296,6 +332,8 @@ class Workers:
         del self._by_token[worker.duty.work.token]
         if isinstance(worker.duty, Attempt):
             del self._by_instance[worker.duty.instance]
+            if pace := worker.duty.live.pace:
+                pace.ended(worker.duty.instance)
         if worker.must_stop:
             self._desk.timers.cancel((worker.id, "force"))
         worker.duty, worker.must_stop = None, False

@@ -7,7 +7,8 @@ hundred short tasks do, so a run whose few workers keep the cores busy gains not
 from collections.abc import Hashable
 
 LARGE = 100  # Tasks. A smaller file is executed in a few milliseconds.
-_BRIEF = 0.005  # An attempt that takes longer is probably waiting for something, and leaves its core free.
+# Attempts that take longer are probably waiting for something, and leave their cores free: on average, and one alone.
+_BRIEF, _PATIENCE = 0.005, 0.025
 _PER_TASK = 0.00015  # To execute the file, when others do so too.
 _LONGEST = 0.5
 _PER_CPU = 2  # One works while the other waits for its commit.
@@ -17,12 +18,21 @@ class Pace:
     def __init__(self, tasks: int) -> None:
         self._loading = min(tasks * _PER_TASK, _LONGEST)
         self._busy_until: dict[Hashable, float] = {}
+        self._timed: dict[Hashable, float] = {}
+        self._average = 0.0
 
     def began(self, attempt: Hashable, now: float, *, must_load: bool) -> None:
-        self._busy_until[attempt] = now + _BRIEF + self._loading * must_load
+        if must_load:
+            self._busy_until[attempt] = now + self._loading + _PATIENCE
+        else:
+            self._timed[attempt] = now
+            if self._average < _BRIEF:
+                self._busy_until[attempt] = now + _PATIENCE
 
-    def ended(self, attempt: Hashable) -> None:
+    def ended(self, attempt: Hashable, now: float) -> None:
         self._busy_until.pop(attempt, None)
+        if (began := self._timed.pop(attempt, None)) is not None:
+            self._average += (min(now - began, _PATIENCE) - self._average) / 20
 
     def holds_until(self, now: float, cpus: float) -> float | None:
         """When to ask again, or None if a worker that is new to the run may join it now."""

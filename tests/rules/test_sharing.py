@@ -104,5 +104,16 @@ def test_a_large_run_takes_on_workers_only_while_its_attempts_leave_the_cores_fr
         assert pace.holds_until(now=0, cpus=2) is None
         pace.began(attempt, now=0, must_load=attempt > 0)
 
-    assert (pace.holds_until(now=0.001, cpus=2), pace.holds_until(now=0.001, cpus=8)) == (0.005, None)
-    assert pace.holds_until(now=0.006, cpus=2) is None
+    assert (pace.holds_until(now=0.001, cpus=2), pace.holds_until(now=0.001, cpus=8)) == (0.025, None)
+    assert pace.holds_until(now=0.026, cpus=2) is None
+
+
+@pytest.mark.parametrize(("seconds", "is_held"), [(0.002, True), (0.01, False)])
+def test_only_brief_attempts_hold_new_workers_back(seconds, is_held):
+    pace = Pace(tasks=1000)
+    for attempt in range(54):
+        pace.began(attempt, now=0, must_load=False)
+        if attempt < 50:
+            pace.ended(attempt, now=seconds)
+
+    assert (pace.holds_until(now=0, cpus=2) is not None) == is_held

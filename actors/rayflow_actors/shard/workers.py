@@ -333,7 +333,7 @@ class Workers:
         if isinstance(worker.duty, Attempt):
             del self._by_instance[worker.duty.instance]
             if pace := worker.duty.live.pace:
-                pace.ended(worker.duty.instance)
+                pace.ended(worker.duty.instance, time.time())
         if worker.must_stop:
             self._desk.timers.cancel((worker.id, "force"))
         worker.duty, worker.must_stop = None, False

@@ -71,6 +71,10 @@ def latest_snapshot(connection: Connection, origin: str) -> str | None:
     return found
 
 
+def is_watched(connection: Connection, origin: str) -> bool:
+    return connection.scalar(select(source.c.origin).where(source.c.origin == origin)) is not None
+
+
 def file_records(connection: Connection, origin: str) -> dict[str, FileRecord]:
     rows = connection.execute(select(parsed_file).where(parsed_file.c.origin == origin))
     return {row.file: FileRecord(row.setup, row.inputs, row.specs, row.has_repeats) for row in rows}
@@ -79,7 +83,7 @@ def file_records(connection: Connection, origin: str) -> dict[str, FileRecord]:
 def register(connection: Connection, definitions: Sequence[Definition], *, pause_new: bool) -> dict[str, Version]:
     """Store versions for a run by hand. A DAG that no watched file defines follows them, but is not scheduled."""
     found: dict[str, Version] = {}
-    for chunk in _chunks(definitions):
+    for chunk in chunks(definitions):
         ids = _store_versions(connection, chunk)
         until = datetime.now(UTC) + _RESERVED_FOR
         held = [{"version_id": ids[each.spec.dag_id], "snapshot": each.code.snapshot, "until": until} for each in chunk]
@@ -93,7 +97,7 @@ def register(connection: Connection, definitions: Sequence[Definition], *, pause
 
 def publish(connection: Connection, definitions: Sequence[Definition], *, pause_new: bool) -> None:
     """Make these the current versions. From now on their DAGs get the source's latest snapshot."""
-    for chunk in _chunks(definitions):
+    for chunk in chunks(definitions):
         _store_dags(connection, chunk, _store_versions(connection, chunk), watched=True, pause_new=pause_new)
 
 
@@ -159,14 +163,14 @@ def take_parse_requests(connection: Connection, origin: str) -> list[str]:
 def unpublished(connection: Connection, dag_ids: Sequence[str]) -> set[str]:
     """Those of these DAGs that no watched file is known to define, as after someone has deleted them."""
     there = select(dag.c.dag_id).join_from(dag, version, dag.c.file_version_id == version.c.id).where(~dag.c.is_stale)
-    found = (connection.scalars(there.where(dag.c.dag_id.in_(chunk))) for chunk in _chunks(dag_ids))
+    found = (connection.scalars(there.where(dag.c.dag_id.in_(chunk))) for chunk in chunks(dag_ids))
     return set(dag_ids).difference(*found)
 
 
 def hold(connection: Connection, origin: str, dag_ids: Collection[str], **flags: bool) -> None:
     """Keep DAGs at the snapshot that they have, since later ones do not match their specs. Call it before `advance`."""
     latest = select(source.c.snapshot).where(source.c.origin == origin).scalar_subquery()
-    for chunk in _chunks(sorted(dag_ids)):
+    for chunk in chunks(sorted(dag_ids)):
         kept = {name: func.coalesce(dag.c[name], latest) for name in ("snapshot", "file_snapshot")}
         connection.execute(update(dag).where(dag.c.dag_id.in_(chunk)).values(**kept, **flags))
 
@@ -216,7 +220,7 @@ def save_errors(
 
 
 def _delete_files(connection: Connection, table: Table, origin: str, files: list[str]) -> None:
-    for chunk in _chunks(files):
+    for chunk in chunks(files):
         connection.execute(delete(table).where(table.c.origin == origin, table.c.file.in_(chunk)))
 
 
@@ -327,5 +331,5 @@ def _text(text: str | None) -> str | None:
     return text and text.replace("\0", "")  # PostgreSQL refuses it.
 
 
-def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
+def chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
     return (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))

@@ -55,9 +55,14 @@ class SnapshotWriter:
         self._pages: list[dict[str, Entry]] = [{} for _ in range(_PAGES)]
         self._page_digests: dict[int, str] = {}  # Of the pages that have not changed since they were last saved.
         self._latest: str | None = None
+        self.build_on(previous)
+
+    def build_on(self, previous: str | None) -> None:
+        """Take nothing for stored but what this snapshot holds. It must hold the contents of all entries set so far."""
+        self._places, self._page_digests, self._unstored, self._unstored_bytes = {}, {}, {}, 0
         if previous:
             with suppress(FileNotFoundError):  # The storage is a new one.
-                self._places = {entry.value: place for _, entry, place in _listing(files, previous) if place}
+                self._places = {entry.value: place for _, entry, place in _listing(self._files, previous) if place}
 
     def keep(self, content: bytes) -> str:
         """Take the content of a file, and return the digest that its entry must have."""
@@ -160,6 +165,35 @@ def source_text(files: Files, code: Code) -> str:
     return decode_source(read_file(files, code))
 
 
+class Stock:
+    """Which snapshots are stored, and which packs they need. It reads each snapshot and each page only once."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._pages: dict[str, list[_Place]] = {}
+        self._packs: dict[_Place, set[str]] = {}
+
+    def snapshots(self) -> dict[str, int]:
+        """Sizes by name."""
+        return self._sizes("snapshots")
+
+    def packs_beside(self, kept: Iterable[str]) -> dict[str, int]:
+        """The sizes, by name, of the packs that none of these snapshots needs."""
+        pages: set[_Place] = set()
+        for snapshot in kept:
+            with suppress(FileNotFoundError):  # Another cleaning has removed it.
+                if snapshot not in self._pages and not snapshot.startswith("."):  # Or it is a draft.
+                    self._pages[snapshot] = _pages(self._files, snapshot)
+                pages.update(self._pages.get(snapshot, ()))
+        for at, page in _contents(self._files, pages - self._packs.keys()):
+            self._packs[at] = {at.pack, *(place.pack for _, _, place in _rows(page) if place)}
+        needed = set().union(*(self._packs[page] for page in pages))
+        return {name: size for name, size in self._sizes("packs").items() if name not in needed}
+
+    def _sizes(self, folder: str) -> dict[str, int]:
+        return {path.removeprefix(f"{folder}/"): size for path, size, _ in self._files.walk(folder)}
+
+
 def _unpack(files: Files, snapshot: str, folder: Path) -> None:
     copies: defaultdict[_Place, list[tuple[str, int]]] = defaultdict(list)
     folder.mkdir()
@@ -202,6 +236,14 @@ class Checkouts:
                 os.close(self._held.pop(next(iter(self._held)))[1])
             return held[0]
 
+    def keep_only(self, snapshots: Iterable[str]) -> None:
+        """Remove the folders of all other snapshots, unless a process holds them."""
+        kept = {snapshot[:32] for snapshot in snapshots}
+        with suppress(FileNotFoundError), _alone(self._cache):
+            for folder in list(self._cache.iterdir()):
+                if folder.name[:32] not in kept:
+                    _discard(folder)
+
     def _acquire(self, snapshot: str) -> tuple[Path, int]:
         # Checkouts are not synced to disk, so one from before a loss of power cannot be trusted.
         folder = self._cache / (f"{snapshot[:32]}-{_BOOT_ID.read_text()[:8]}" if _BOOT_ID.exists() else snapshot[:32])
@@ -224,8 +266,12 @@ class Checkouts:
                 with suppress(BlockingIOError), _alone(folder, fcntl.LOCK_NB):
                     unused.append(folder)
         for folder in sorted(unused, key=os.path.getmtime, reverse=True)[self._spare :]:
-            with suppress(OSError), _alone(folder, fcntl.LOCK_NB):
-                shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}")))
+            _discard(folder)
+
+
+def _discard(folder: Path) -> None:
+    with suppress(OSError), _alone(folder, fcntl.LOCK_NB):
+        shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}")))
 
 
 def _share(folder: Path) -> int | None:

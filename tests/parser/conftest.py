@@ -38,7 +38,7 @@ class Project:
 
     def start(self, **arguments):
         self.close()
-        self.parser = Child("rayflow_actors.parser", folder=str(self.folder), **arguments)
+        self.parser = Child("rayflow_actors.parser", **{"source": str(self.folder)} | arguments)
         self.parser.wait_until_ready()
 
     def close(self):

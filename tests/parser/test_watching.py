@@ -4,7 +4,7 @@ import threading
 import psutil
 import pytest
 
-from rayflow.errors import BadInput
+from rayflow.errors import Unavailable
 from rayflow_actors import wire
 from rayflow_actors.commands import DagsChanged
 from rayflow_actors.parser.once import register_file
@@ -248,5 +248,5 @@ def test_shards_are_told_after_the_commit(project):
 def test_a_missing_folder_is_refused(project):
     project.folder.rmdir()
 
-    with pytest.raises(BadInput, match="is not a folder"):
+    with pytest.raises(Unavailable, match="no such folder"):
         project.start()

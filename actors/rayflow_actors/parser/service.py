@@ -1,4 +1,4 @@
-"""Keeps the database in step with a folder of DAG files."""
+"""Keeps the database in step with a source of DAG files."""
 
 import logging
 import threading
@@ -19,11 +19,11 @@ from rayflow_actors.gateway import Gateway
 from rayflow_actors.parser.files import without_trespass
 from rayflow_actors.parser.ledger import Ledger, Update
 from rayflow_actors.parser.pool import ParsedFile, Pool
+from rayflow_actors.parser.sources.base import Source
 from rayflow_actors.parser.timer import Timer
 from rayflow_actors.parser.tree import WATCHED, Tree
 from rayflow_actors.parser.versions import code_of, differs_only_by_noise
-from rayflow_actors.parser.watching import Watch
-from rayflow_storage import catalog, dags, schema
+from rayflow_storage import catalog, dags, schema, sweeps
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
 from rayflow_storage.ownership import Ownership
@@ -48,9 +48,10 @@ class Stopped(Exception):
 
 class Parser:
     def __init__(
-        self, folder: str, settings: Settings, database: Database, stop: threading.Event, interval: float
+        self, source: Source, settings: Settings, database: Database, stop: threading.Event, interval: float
     ) -> None:
-        self._folder, self._settings, self._database, self._stop = folder, settings, database, stop
+        self._source, self._settings, self._database, self._stop = source, settings, database, stop
+        self._folder, self._origin = source.folder, source.origin
         self._timer = Timer(interval)
         self._doubted: dict[str, ParsedFile] = {}
         self._mismatches: Counter[str] = Counter()
@@ -58,19 +59,24 @@ class Parser:
         self._requested: set[str] = set()
         self._scan_at = self._requests_at = self._timings_at = 0.0
         self._snapshot: str | None = None
+        self._sweeps: int | None = None  # How many there had been when the writer last learned what is stored.
+        self._problem: str | None = ""  # What the database says of the source. At first that is not known.
 
     def run(self, caught_up: Callable[[], None]) -> None:
         """Until told to stop. `caught_up` is called whenever every import that was owed is stored."""
         with ExitStack() as stack:
             self._pool = stack.enter_context(closing(Pool(self._folder, self._settings, background=True)))
             self._gateway = stack.enter_context(closing(Gateway(self._database)))
-            watch = stack.enter_context(closing(Watch(self._folder, self._pool.news)))
+            self._source.start(self._pool.news)
+            stack.callback(self._source.close)
+            schema.prepare(self._database)
+            self._changes(caught_up)
             self._start()
             results: dict[str, ParsedFile] = {}
             commit_at = 0.0
             while not self._stop.is_set():
                 results |= {parsed.file: parsed for parsed in self._pool.results()}
-                paths, now = watch.take(), time.monotonic()
+                paths, now = self._changes(caught_up), time.monotonic()
                 if now >= self._scan_at:
                     paths.add("")
                 if paths or (results and (now >= commit_at or not self._pool.has_backlog)):
@@ -87,16 +93,44 @@ class Parser:
                     wake_at = min(wake_at, self._timer.next_at())
                 self._pool.wait(min(wake_at - time.monotonic(), 0.2))
 
+    def _changes(self, caught_up: Callable[[], None]) -> set[str]:
+        """The paths that may have changed. While the folder is not whole, this waits, and the DAGs stay as they are."""
+        while True:
+            paths, problem = self._source.take(), self._source.problem
+            if problem != self._problem and (problem or self._source.is_whole):
+                self._report(problem)
+            if self._source.is_whole:
+                return paths
+            if self._problem:
+                caught_up()
+            self._pool.news.wait(0.2)
+            self._pool.news.clear()
+            if self._stop.is_set():
+                raise Stopped
+
+    def _report(self, problem: str | None) -> None:
+        if problem and self._snapshot is None:
+            with self._database.read() as connection:
+                if not catalog.is_watched(connection, self._origin):  # It has never worked.
+                    raise Unavailable(problem)
+        message = problem and f"{problem.rstrip('.')}. Its DAGs go on as they were last read."
+        with suppress(Unavailable):  # The next turn tries again.
+            with catalog.writing(self._database) as connection:
+                catalog.save_errors(connection, self._origin, {"": [(None, message, "")] if message else []})
+            if message:
+                log.warning("%s", message)
+            elif self._problem:
+                log.info("%s can be read again.", self._origin)
+            self._problem = problem
+
     def _start(self) -> None:
         files = Files(self._settings.storage_url)
         files.check()
-        schema.prepare(self._database)
         with catalog.writing(self._database) as connection:
-            catalog.retire_other_sources(connection, self._folder)
+            catalog.retire_other_sources(connection, self._origin)
         with self._database.read() as connection:
-            previous = catalog.latest_snapshot(connection, self._folder)
-            records = catalog.file_records(connection, self._folder)
-        self._writer = SnapshotWriter(files, previous)
+            records = catalog.file_records(connection, self._origin)
+        self._writer = SnapshotWriter(files)
         self._tree = Tree(self._folder, self._settings, WATCHED, self._writer.keep)
         self._tree.require(path for file, record in records.items() for path in code_of(file, record.inputs))
         setup = [version("rayflow"), sorted(self._settings.queues)]
@@ -106,13 +140,25 @@ class Parser:
         self._step({""}, [])
 
     def _step(self, paths: set[str], results: list[ParsedFile]) -> None:
+        with ExitStack() as stack:
+            so_far = self._patiently(lambda: stack.enter_context(sweeps.held_off(self._database)), Unavailable)
+            if so_far != self._sweeps:
+                self._patiently(self._recall, Exception)
+                self._sweeps = so_far
+            self._update(paths, results, so_far)
+
+    def _recall(self) -> None:
+        with self._database.read() as connection:
+            self._writer.build_on(catalog.latest_snapshot(connection, self._origin))
+
+    def _update(self, paths: set[str], results: list[ParsedFile], sweeps_so_far: int) -> None:
         """Bring the tree, then the storage, then the database, then the shards up to date."""
         first = self._snapshot is None
         self._patiently(lambda: self._look(paths, results), Exception)
         changes, self._tree.changes = self._tree.changes, {}
         for path, entry in changes.items():
             self._writer.set(path, entry)
-        update = Update(self._folder, self._patiently(self._writer.save, Exception))
+        update = Update(self._origin, self._patiently(self._writer.save, Exception))
         if first or self._tree.ignores.changed:
             self._tree.ignores.changed = False
             self._ledger.review({*self._ledger.records, *self._tree.dag_files()}, update)
@@ -126,7 +172,7 @@ class Parser:
                 self._consider(without_trespass(parsed, self._folder, update.origin, ownership), update, lost)
         has_news = update.snapshot != self._snapshot or update.records or update.errors or update.dag_ids()
         if has_news or (self._timings and time.monotonic() >= self._timings_at):
-            self._patiently(lambda: self._commit(update, first), Unavailable)
+            self._patiently(lambda: self._commit(update, first, sweeps_so_far), Unavailable)
             self._snapshot = update.snapshot
         for file, record in update.records.items():
             if record is None:
@@ -154,7 +200,7 @@ class Parser:
                 is_asked = catalog.has_parse_requests(connection)
             if is_asked:
                 with catalog.writing(self._database) as connection:
-                    files = catalog.take_parse_requests(connection, self._folder)
+                    files = catalog.take_parse_requests(connection, self._origin)
         for file in filter(self._tree.is_dag_file, files):
             self._requested.add(file)
             self._pool.submit(file, urgent=len(files) <= _URGENT_FILES)
@@ -216,8 +262,9 @@ class Parser:
                 )
             ]
 
-    def _commit(self, update: Update, first: bool) -> None:
+    def _commit(self, update: Update, first: bool, sweeps_so_far: int) -> None:
         with catalog.writing(self._database) as connection:
+            sweeps.confirm(connection, sweeps_so_far)
             update.write(connection, pause_new=self._settings.dags_are_paused_at_creation)
             catalog.save_timings(connection, update.origin, self._timings)
         self._timings, self._timings_at = {}, time.monotonic() + _TIMINGS_INTERVAL

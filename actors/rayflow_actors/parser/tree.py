@@ -242,5 +242,5 @@ def _may_define_dags(path: str, content: bytes) -> bool:
 
 def _own_paths(settings: Settings) -> list[str]:
     database = settings.database_url.get_secret_value().removeprefix("sqlite:///")
-    files = [database + suffix for suffix in ("", "-wal", "-shm")]
+    files = [database + suffix for suffix in ("", "-wal", "-shm", "-sweep")]
     return [str(settings.home), settings.storage_url.removeprefix("file://"), *files]

@@ -72,6 +72,7 @@ version = Table(
     Column("snapshot", Name, nullable=False),  # The one it was first seen in.
     Column("created_at", Instant, nullable=False),
     UniqueConstraint("dag_id", "number"),
+    Index(None, "spec_digest"),
 )
 
 dag = Table(

@@ -1,7 +1,8 @@
 """The `rayflow` command. Each command imports what it needs when it runs, because start-up time is mostly imports."""
 
+import os
 import sys
-from datetime import UTC, datetime
+from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import click
 
 from rayflow.errors import BadInput, RayflowError, Unavailable
-from rayflow_ui.inputs import in_utc, parse_json
+from rayflow_ui.cli.options import as_time
+from rayflow_ui.inputs import parse_json
 
 # Groups of commands, each in the module of its name. One is imported only when it is used, so its summary stands here.
 _GROUPS = {
+    "db": "Look after the database and the storage.",
     "providers": "Install and list Airflow's provider packages.",
 }
 
@@ -30,13 +33,6 @@ class _Commands(click.Group):
         except RayflowError as error:
             click.echo(f"Error: {error}", err=True)
             sys.exit(2 if isinstance(error, BadInput | Unavailable) else 1)
-
-
-def _time(_: click.Context, option: click.Parameter, text: str | None) -> datetime:
-    try:
-        return datetime.now(UTC) if text is None else in_utc(datetime.fromisoformat(text.strip()))
-    except ValueError as error:
-        raise BadInput(f"{option.opts[0]} takes a time such as 2026-03-10T06:00:00+01:00: {error}") from None
 
 
 def _conf(_: click.Context, option: click.Parameter, text: str) -> dict[str, Any]:
@@ -65,7 +61,7 @@ def main() -> None:
 @_file
 @_dag
 @click.option(
-    "--logical-date", metavar="TIME", callback=_time, help="ISO 8601, in UTC if it has no zone. [default: now]"
+    "--logical-date", metavar="TIME", callback=as_time, help="ISO 8601, in UTC if it has no zone. [default: now]"
 )
 @click.option("--conf", metavar="JSON", default="{}", callback=_conf, help="The run's conf, which overrides params.")
 @_json
@@ -84,20 +80,27 @@ def run(file: Path, dag_id: str | None, logical_date: datetime, conf: dict[str, 
 
 
 @main.command()
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("source")
+@click.option("--ref", help="The branch, tag or commit of a git repository. [default: its default branch]")
+@click.option("--subfolder", metavar="PATH", help="Where in a git repository the DAGs are.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="0 picks a free one.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-def standalone(folder: Path, port: int, host: str) -> None:
-    """Schedule the DAGs in FOLDER, and serve the pages and the API."""
+def standalone(source: str, ref: str | None, subfolder: str | None, port: int, host: str) -> None:
+    """Schedule the DAGs in SOURCE, and serve the pages and the API.
+
+    SOURCE is a folder, a git repository, or an fsspec URL such as s3://bucket/dags.
+    """
+    if ":" not in source and not os.path.isdir(source):
+        raise BadInput(f"{source!r} is not a folder, nor the URL of a git repository or of a folder.")
     from rayflow_ui.cli.supervising import supervise
 
-    supervise(folder.absolute(), host, port)
+    supervise(host, port, source=source, ref=ref, subfolder=subfolder)
 
 
 @main.command()
 @_file
 @_dag
-@click.option("--now", metavar="TIME", callback=_time, help="When the DAG is taken to be new. [default: now]")
+@click.option("--now", metavar="TIME", callback=as_time, help="When the DAG is taken to be new. [default: now]")
 @click.option("-n", "count", type=click.IntRange(1, 100_000), default=8, show_default=True, help="How many runs.")
 @_json
 def schedule(file: Path, dag_id: str | None, now: datetime, count: int, as_json: bool) -> None:

@@ -1,10 +1,17 @@
-"""The engine of `rayflow run`: one that lives as long as the command, unless another serves this home already."""
+"""An engine that lives as long as the command that needs it, unless another serves this home already."""
 
-from typing import Self
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Self
 
-from rayflow.errors import Conflict
+import click
+
+from rayflow.errors import Conflict, Unavailable
 from rayflow_actors.children import Child
 from rayflow_ui.cli.interrupts import Interrupts
+
+if TYPE_CHECKING:  # The engine is started before anything slow is imported.
+    from rayflow_actors.gateway import Gateway
 
 
 class OnDemandEngine:
@@ -23,6 +30,19 @@ class OnDemandEngine:
     def start_again(self) -> None:
         self._child.stop()
         self._child.start()
+
+    def close_when_idle(self, gateway: "Gateway", dag_id: str = "") -> None:
+        """Wait for whatever else uses our engine: tasks that are being stopped, triggered runs, a `rayflow run`."""
+        from rayflow_actors.commands import CloseIfIdle
+
+        self.interrupts.is_patient = False
+        explain_at: float | None = time.monotonic() + 2
+        with suppress(Unavailable, KeyboardInterrupt):
+            while self.is_ours and not gateway.send(dag_id, CloseIfIdle()):
+                if explain_at and time.monotonic() > explain_at:
+                    click.echo("Waiting for other tasks and runs on this engine. Ctrl-C stops them.", err=True)
+                    explain_at = None
+                time.sleep(0.01 if explain_at else 0.1)
 
     @property
     def has_died(self) -> bool:

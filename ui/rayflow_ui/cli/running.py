@@ -14,7 +14,7 @@ from rayflow.errors import BadInput, RayflowError, Unavailable
 from rayflow.protocol.work import RunInfo
 from rayflow.settings import load_settings
 from rayflow.states import DagRunState, TaskInstanceState
-from rayflow_actors.commands import CancelRun, CloseIfIdle, RunNow, Waiting, Why
+from rayflow_actors.commands import CancelRun, RunNow, Waiting, Why
 from rayflow_actors.parser.once import register_file
 from rayflow_actors.wire import Disconnected
 from rayflow_storage import runs
@@ -50,7 +50,7 @@ def run_file(
         if as_json:
             click.echo(json.dumps(outcome.record(backend, run)))
         click.echo("\n".join(outcome.summary(backend, spec, run)), err=as_json)
-        _close(backend, engine, spec.dag_id)
+        engine.close_when_idle(backend.gateway, spec.dag_id)
     return run.state is DagRunState.SUCCESS
 
 
@@ -153,15 +153,3 @@ class _Watch:
     def _row(self) -> runs.RunRow:
         with self._backend.database.read() as connection:
             return runs.get(connection, self._dag_id, self._run_id)
-
-
-def _close(backend: Backend, engine: OnDemandEngine, dag_id: str) -> None:
-    """Wait for whatever else uses our engine: tasks that are being stopped, triggered runs, another `rayflow run`."""
-    engine.interrupts.is_patient = False
-    explain_at: float | None = time.monotonic() + 2
-    with suppress(Unavailable, KeyboardInterrupt):
-        while engine.is_ours and not backend.gateway.send(dag_id, CloseIfIdle()):
-            if explain_at and time.monotonic() > explain_at:
-                click.echo("Waiting for other tasks and runs on this engine. Ctrl-C stops them.", err=True)
-                explain_at = None
-            time.sleep(0.01 if explain_at else 0.1)

@@ -5,7 +5,6 @@ import os
 import signal
 import time
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import click
 
@@ -16,8 +15,10 @@ from rayflow_ui.listening import PARSER_DOWN, PARSER_UP, listen
 
 log = logging.getLogger(__name__)
 
+_RETENTION_INTERVAL = 3600
 
-def supervise(folder: Path, host: str, port: int) -> None:
+
+def supervise(host: str, port: int, **source: str | None) -> None:
     configure_logging()
     with listen(host, port) as probe:  # Before anything is started for nothing.
         port = probe.getsockname()[1]
@@ -33,18 +34,22 @@ def supervise(folder: Path, host: str, port: int) -> None:
         web = start("rayflow_ui.server", host=host, port=port)
         # A second engine is refused, and only the first one's parser may change what DAGs there are.
         engine.wait_until_ready()
-        parser = start("rayflow_actors.parser", folder=str(folder))
+        parser = start("rayflow_actors.parser", **source)
         web.wait_until_ready()
         parser.wait_until_ready()
         _tell(web, PARSER_UP)
         click.echo(f"Rayflow is ready. Log in as admin at http://{f'[{host}]' if ':' in host else host}:{port}/")
-        _keep_alive(engine, web, parser)
+        _keep_alive(engine, web, parser, start("rayflow_ui.cli.retention"))
 
 
-def _keep_alive(engine: Child, web: Child, parser: Child) -> None:
-    delay = 0.0
+def _keep_alive(engine: Child, web: Child, parser: Child, retention: Child) -> None:
+    delay, retained_at = 0.0, time.monotonic()
     while True:
         time.sleep(0.2 + delay)
+        if retention.exit_code() is not None and time.monotonic() > retained_at + _RETENTION_INTERVAL:
+            retention.stop()
+            retention.start()
+            retained_at = time.monotonic()
         dead = [child for child in (web, engine, parser) if child.exit_code() is not None]
         if parser in dead:
             _tell(web, PARSER_DOWN)

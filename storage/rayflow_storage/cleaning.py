@@ -1,0 +1,188 @@
+"""What nothing needs any longer, and its removal. The rows of runs and DAGs are their shards' to delete."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import NamedTuple
+
+from sqlalchemy import Column, ColumnElement, Connection, Select, delete, func, select, true, union
+
+from rayflow.protocol.work import TaskCallback
+from rayflow.rules.partitions import PARTITIONS
+from rayflow_storage import catalog, jobs
+from rayflow_storage.database import Database
+from rayflow_storage.files import Files
+from rayflow_storage.tables.assets import delivery, event, event_alias
+from rayflow_storage.tables.backfills import backfill, date
+from rayflow_storage.tables.base import Instant
+from rayflow_storage.tables.dags import dag, reservation, source, spec, version
+from rayflow_storage.tables.runs import job, log_chunk, run, xcom
+
+# Each has a folder for each run, named by its key. The table says which of the files are in use.
+RUN_FOLDERS = {"xcoms": xcom, "logs": log_chunk}
+
+_SETTLED = run.c.ended_at.is_not(None) & run.c.key.not_in(select(job.c.run_key).where(job.c.run_key.is_not(None)))
+_OVER = backfill.c.state.in_(["cancelled", "completed"])
+
+
+class RunRef(NamedTuple):
+    key: int
+    dag_id: str
+    run_id: str
+    is_settled: bool  # It has ended, and owes no callback.
+
+
+class Litter(NamedTuple):
+    path: str  # A file, or a folder with all that is in it.
+    files: int
+    size: int
+
+
+def runs_of(connection: Connection, dag_id: str, run_ids: Sequence[str] | None = None) -> list[RunRef]:
+    query = select(*run.c["key", "dag_id", "run_id"], _SETTLED).where(run.c.dag_id == dag_id)
+    queries = [query] if run_ids is None else [query.where(run.c.run_id.in_(ids)) for ids in catalog.chunks(run_ids)]
+    return [RunRef(*row) for each in queries for row in connection.execute(each)]
+
+
+def old_runs(connection: Connection, before: datetime) -> list[RunRef]:
+    query = select(*run.c["key", "dag_id", "run_id"]).where(run.c.key.in_(_old_runs(before)))
+    return [RunRef(*row, is_settled=True) for row in connection.execute(query.order_by(run.c.key))]
+
+
+def _old_runs(before: datetime) -> Select[int]:
+    """Those that ended before then, but for a DAG's latest and one that `depends_on_past` may yet look at."""
+    by_date = (func.coalesce(run.c.logical_date, run.c.run_after), run.c.key)
+    rows = select(
+        *run.c["key", "ended_at", "backfill_id"],
+        _SETTLED.label("is_settled"),
+        func.lead(run.c.ended_at).over(partition_by=run.c.dag_id, order_by=by_date).label("next_ended_at"),
+        func.lead(run.c.key).over(partition_by=run.c.dag_id, order_by=run.c["run_after", "key"]).label("later"),
+    ).subquery()
+    return select(rows.c.key).where(
+        rows.c.is_settled,
+        rows.c.ended_at < before,
+        rows.c.next_ended_at.is_not(None),
+        rows.c.later.is_not(None),
+        rows.c.backfill_id.is_(None) | rows.c.backfill_id.not_in(select(backfill.c.id).where(~_OVER)),
+    )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Finds what is left over once the old runs have gone. With `pretend` they are still there, but do not count."""
+
+    database: Database
+    before: datetime
+    pretend: bool
+
+    def events(self) -> list[int]:
+        """Old ones that no DAG waits to consume and that triggered no kept run. Each asset keeps its latest."""
+        later = func.lead(event.c.id).over(partition_by=event.c["name", "uri"], order_by=event.c["timestamp", "id"])
+        rows = select(*event.c["id", "timestamp"], later.label("later")).subquery()
+        is_kept = select(run.c.key).where(run.c.key == delivery.c.run_key, self._kept).exists()
+        needs = select(delivery.c.event_id).where(
+            delivery.c.event_id == rows.c.id, delivery.c.run_key.is_(None) | is_kept
+        )
+        old = select(rows.c.id).where(rows.c.timestamp < self.before, rows.c.later.is_not(None), ~needs.exists())
+        with self.database.read() as connection:
+            return list(connection.scalars(old))
+
+    def backfills(self) -> list[int]:
+        with self.database.read() as connection:
+            over = set(connection.scalars(select(backfill.c.id).where(_OVER, backfill.c.updated_at < self.before)))
+            return sorted(over.difference(connection.scalars(select(run.c.backfill_id).distinct().where(self._kept))))
+
+    def versions(self) -> list[int]:
+        """Those that were replaced before the time, and that nothing uses."""
+        next_made = func.lead(version.c.created_at, type_=Instant)
+        replaced_at = next_made.over(partition_by=version.c.dag_id, order_by=version.c.number)
+        rows = select(version.c.id, replaced_at.label("replaced_at")).subquery()
+        with self.database.read() as connection:
+            unused = set(connection.scalars(select(rows.c.id).where(rows.c.replaced_at < self.before)))
+            unused -= _offered(connection)  # First, since it is from there that a version passes to a run.
+            return sorted(unused.difference(connection.scalars(select(run.c.version_id).distinct().where(self._kept))))
+
+    def snapshots_in_use(self, without_versions: Collection[int]) -> set[str]:
+        """Read in the order in which a snapshot is handed on, so that it cannot slip between two queries."""
+        offers = [
+            select(source.c.snapshot),
+            select(dag.c.snapshot),
+            select(dag.c.file_snapshot),
+            select(reservation.c.snapshot).where(reservation.c.until > datetime.now(UTC)),
+        ]
+        with self.database.read() as connection:
+            used = set(connection.scalars(union(*offers)))
+            versions = connection.execute(select(*version.c["id", "snapshot"]))
+            used.update(snapshot for version_id, snapshot in versions if version_id not in without_versions)
+            used.update(connection.scalars(select(run.c.snapshot).distinct().where(self._kept)))
+            for owed in jobs.owed(connection, range(PARTITIONS)):
+                used.add((owed.job.attempt if isinstance(owed.job, TaskCallback) else owed.job).code.snapshot)
+        return used
+
+    def litter(self, files: Files, doomed: Collection[int]) -> Iterator[Litter]:
+        """The files of runs that are gone or `doomed`, and old ones that superseded attempts left in other runs."""
+        for top, table in RUN_FOLDERS.items():
+            for name, group in groupby(files.walk(top), lambda found: found[0].split("/")[1]):
+                if not (name.isascii() and name.isdigit() and int(name) < 2**63):
+                    continue  # It is not ours.
+                # Listed before the run is looked up: a run is committed before it has a file.
+                found, key = list(group), int(name)
+                with self.database.read() as connection:
+                    is_settled = connection.scalar(select(_SETTLED).where(run.c.key == key))
+                    if is_settled is None or key in doomed:
+                        yield Litter(f"{top}/{key}", len(found), sum(size for _, size, _ in found))
+                    elif is_settled and (old := [each for each in found if each[2] < self.before]):
+                        paths = select(table.c.path).where(table.c.run_key == key, table.c.path.is_not(None))
+                        used = set(connection.scalars(paths))
+                        yield from (Litter(path, 1, size) for path, size, _ in old if path not in used)
+
+    @property
+    def _kept(self) -> ColumnElement[bool]:
+        if not self.pretend:
+            return true()
+        # PostgreSQL scans the whole list for each row of a NOT IN that is too large for its memory.
+        return run.c.key.in_(select(run.c.key).correlate(None).except_(_old_runs(self.before)))
+
+
+def _offered(connection: Connection, among: Sequence[int] | None = None) -> set[int]:
+    """The versions that a new run may get."""
+    columns = (dag.c.version_id, dag.c.file_version_id)
+    of_dags = select(*columns)
+    if among is not None:
+        of_dags = of_dags.where(dag.c.dag_id.in_(select(version.c.dag_id).where(version.c.id.in_(among))))
+    reserved = select(reservation.c.version_id).where(reservation.c.until > datetime.now(UTC))
+    return {each for row in connection.execute(of_dags) for each in row}.union(connection.scalars(reserved))
+
+
+def delete_events(database: Database, ids: Sequence[int]) -> None:
+    _delete(database, ids, [delivery.c.event_id, event_alias.c.event_id, event.c.id])
+
+
+def delete_backfills(database: Database, ids: Sequence[int]) -> None:
+    _delete(database, ids, [date.c.backfill_id, backfill.c.id])
+
+
+def delete_versions(database: Database, ids: Sequence[int]) -> int:
+    """Passes over those that have come back into use, and returns how many it deleted. Unused specs go too."""
+    deleted = 0
+    for chunk in catalog.chunks(ids):
+        with catalog.writing(database) as connection:
+            unused = set(chunk) - _offered(connection, chunk)
+            deleted += connection.execute(delete(version).where(version.c.id.in_(unused))).rowcount
+    is_used = select(version.c.id).where(version.c.spec_digest == spec.c.digest).exists()
+    with database.read() as connection:
+        digests = connection.scalars(select(spec.c.digest).where(~is_used)).all()
+    for chunk in catalog.chunks(digests):
+        with catalog.writing(database) as connection:
+            connection.execute(delete(spec).where(spec.c.digest.in_(chunk), ~is_used))
+    with catalog.writing(database) as connection:
+        connection.execute(delete(reservation).where(reservation.c.until <= datetime.now(UTC)))
+    return deleted
+
+
+def _delete(database: Database, ids: Sequence[int], keys: Iterable[Column[int]]) -> None:
+    for chunk in catalog.chunks(ids):  # In short transactions, since on SQLite the shards wait for each.
+        with database.write() as connection:
+            for key in keys:
+                connection.execute(delete(key.table).where(key.in_(chunk)))

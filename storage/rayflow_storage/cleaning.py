@@ -112,7 +112,7 @@ class Survey:
             select(reservation.c.snapshot).where(reservation.c.until > datetime.now(UTC)),
         ]
         with self.database.read() as connection:
-            used = set(connection.scalars(union(*offers)))
+            used = {snapshot for snapshot in connection.scalars(union(*offers)) if snapshot}
             versions = connection.execute(select(*version.c["id", "snapshot"]))
             used.update(snapshot for version_id, snapshot in versions if version_id not in without_versions)
             used.update(connection.scalars(select(run.c.snapshot).distinct().where(self._kept)))

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import traceback
 from pathlib import Path
 from typing import NoReturn
@@ -14,18 +15,34 @@ import msgspec
 from rayflow.errors import BadInput
 from rayflow.exceptions import DefinitionError
 from rayflow.loading import load_file
+from rayflow.protocol.requests import Reply, Request
 from rayflow.protocol.work import RunPlan
+from rayflow.runtime.link import swap_process_link
 from rayflow.sdk.compile import to_spec
 from rayflow.sdk.dag import DAG
+from rayflow.sdk.masking import redact
 from rayflow.spec import DagSpec
 from rayflow.timetables import planning
 from rayflow_actors.parser.messages import Job, Outcome, Preview, Problem, Read, Report, storable
 from rayflow_actors.parser.reads import Reads
+from rayflow_actors.wire import Line
 from rayflow_storage.indexing import check_keys
 
 _NICENESS = 10
 _MAX_TEXT = 20_000
 _decode = msgspec.json.Decoder(Read | Outcome).decode
+
+
+class _ParentLink:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._lines: dict[tuple[int, int], Line] = {}  # The file may fork, or start threads.
+
+    def call(self, request: Request[Reply], /) -> Reply:
+        me = os.getpid(), threading.get_ident()
+        if me not in self._lines or not self._lines[me].is_open:
+            self._lines[me] = Line(*self._job.lookups)
+        return self._lines[me].call(request, self._job.file)
 
 
 def run(job: Job, results: int, stacks: int) -> NoReturn:
@@ -60,7 +77,7 @@ def run(job: Job, results: int, stacks: int) -> NoReturn:
 def _outcome(job: Job) -> Outcome:
     path = os.path.join(job.folder, job.file)
     try:
-        # Top-level code that asks the engine for something needs `swap_process_link` to be called here.
+        swap_process_link(_ParentLink(job))
         dags = load_file(Path(path), Path(job.folder)).dags
         specs = [to_spec(dag) for dag in dags.values()]
         if job.preview:
@@ -76,7 +93,7 @@ def _outcome(job: Job) -> Outcome:
         file, line = path, next((frame.lineno for frame in reversed(frames) if frame.filename == path), None)
         message = str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
         trace = "".join(traceback.format_list(frames))
-    message, trace = storable(message[:_MAX_TEXT]), storable(trace[-_MAX_TEXT:])
+    message, trace = storable(redact(message)[:_MAX_TEXT]), storable(redact(trace)[-_MAX_TEXT:])
     return Outcome(problems=(Problem(file=file, line=line, message=message, traceback=trace),))
 
 

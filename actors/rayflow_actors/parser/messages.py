@@ -23,6 +23,7 @@ class Job(Message, frozen=True, kw_only=True, tag=True):
     timeout: float
     queues: tuple[str, ...]
     background: bool
+    lookups: tuple[str, str]  # The address and the secret of whoever has the variables and connections.
     preview: Preview | None = None
 
 

@@ -19,6 +19,7 @@ from rayflow.errors import Unavailable
 from rayflow.protocol.work import RunPlan
 from rayflow.settings import Settings
 from rayflow.spec import DagSpec
+from rayflow_actors.parser.lookups import Lookups
 from rayflow_actors.parser.messages import Job, Outcome, Preview, Problem, Report, Started
 
 _MAX_CHILDREN = 32
@@ -53,7 +54,7 @@ class _Import:
 class Pool:
     """For one thread. `news` is set whenever `results` has something to do."""
 
-    def __init__(self, folder: str, settings: Settings, *, background: bool = False) -> None:
+    def __init__(self, folder: str, settings: Settings, *, origin: str | None = None, background: bool = False) -> None:
         self.news = threading.Event()
         self._folder = folder
         self._settings = settings
@@ -66,6 +67,7 @@ class Pool:
         self._by_number: dict[int, _Import] = {}  # Those that run.
         self._messages: SimpleQueue[Started | Report | None] = SimpleQueue()
         self._start_server()
+        self._lookups = Lookups(origin or folder, settings)
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._imports)
@@ -111,6 +113,10 @@ class Pool:
         return done
 
     def close(self) -> None:
+        self._stop_server()
+        self._lookups.close()
+
+    def _stop_server(self) -> None:
         assert self._server.stdin
         with suppress(BrokenPipeError):
             self._server.stdin.close()
@@ -130,6 +136,7 @@ class Pool:
             timeout=self._settings.parse_timeout,
             queues=tuple(sorted(self._settings.queues)),
             background=self._background,
+            lookups=(self._lookups.address, self._lookups.secret),
             preview=preview,
         )
         self._imports[file] = self._by_number[job.number] = _Import(job, urgent, time.monotonic())
@@ -174,7 +181,7 @@ class Pool:
         self.news.set()
 
     def _replace_server(self) -> None:
-        self.close()
+        self._stop_server()
         for work in self._by_number.values():
             if work.pid:
                 with suppress(ProcessLookupError, PermissionError):

@@ -65,7 +65,8 @@ class Parser:
     def run(self, caught_up: Callable[[], None]) -> None:
         """Until told to stop. `caught_up` is called whenever every import that was owed is stored."""
         with ExitStack() as stack:
-            self._pool = stack.enter_context(closing(Pool(self._folder, self._settings, background=True)))
+            self._pool = Pool(self._folder, self._settings, origin=self._origin, background=True)
+            stack.callback(self._pool.close)
             self._gateway = stack.enter_context(closing(Gateway(self._database)))
             self._source.start(self._pool.news)
             stack.callback(self._source.close)

@@ -251,6 +251,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_dag_version"),
         sa.UniqueConstraint("dag_id", "number", name="uq_dag_version_dag_id_number"),
     )
+    op.create_index("ix_dag_version_spec_digest", "dag_version", ["spec_digest"])
     op.create_table(
         "import_error",
         sa.Column("id", KEY, nullable=False),

@@ -13,6 +13,8 @@ from typing import TypeVar
 from benchmarks import usage
 from benchmarks.systems.base import TIMEOUT, System
 from benchmarks.systems.by_rest import RestSystem
+from benchmarks.systems.rayflow import RayflowOnSqlite
+from tests.support.services import Web
 from tests.support.wait import until
 
 T = TypeVar("T")
@@ -139,6 +141,24 @@ def waits(system: System, flow: str, what: str, *, each_marks: bool) -> Iterator
     yield Figure(f"{size:,} {what}, added memory, MiB", [after - before])
 
 
+def provider(system: System) -> Iterator[Figure]:
+    assert isinstance(system, RestSystem)
+    bare, steps = ([f"{kind}_{index}" for index in range(system.sizes.chain)] for kind in ("bare", "step"))
+
+    def added() -> list[float]:
+        _, marks = system.run("provider", len(steps), [*bare, *steps])
+        own_work = statistics.median(marks[after].end - marks[before].end for before, after in pairwise(bare))
+        return [1000 * (marks[after].end - marks[before].end - own_work) for before, after in pairwise(steps)]
+
+    with Web() as web:
+        web.routes["GET /ping"] = 200, "pong"
+        system.prepare()
+        system.env["AIRFLOW_CONN_BENCH"] = f"http://ada:pass-phrase@127.0.0.1:{web.port}"
+        system.launch(["provider"])
+        samples = [sample for run in _warm(system, added, system.sizes.repeats) for sample in run]
+    yield Figure("Added to an HttpOperator's own work, ms", samples, note=f"{len(steps)} tasks")
+
+
 def _warm(system: System, measure: Callable[[], T], repeats: int) -> list[T]:
     measure()
     system.settle()
@@ -180,6 +200,7 @@ WORKLOADS = {
     "array": Workload(array),
     "asset-event": Workload(asset_event, _has("asset_event")),
     "first-run": Workload(first_run, lambda system: isinstance(system, RestSystem), alone=True),
+    "provider": Workload(provider, lambda system: isinstance(system, RayflowOnSqlite), alone=True),
     "mapped": Workload(mapped, _has("mapped"), alone=True),
     "time-waits": Workload(
         partial(waits, flow="time_waits", what="time sensors", each_marks=False), _has("time_waits"), alone=True

@@ -45,7 +45,7 @@ def install(kind: str) -> None:
             run(PYTHON, "-I", "-m", "ensurepip")
         run(PYTHON, "-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *pins, "uv")
     options = ["--quiet", "--python", str(PYTHON), "--compile-bytecode", "--build-constraint", "constraints.txt"]
-    group = ["--group", "dev"] if kind == "dev" else []
+    group = ["--group", "dev", "--excludes", "scripts/excludes.txt"] if kind == "dev" else []
     run(VENV / "bin/uv", "pip", "install", *options, *pins, *group, "--editable", ".")
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 from collections.abc import Collection
+from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.sizes import SLOW
@@ -27,9 +28,10 @@ class Airflow(RestSystem):
     flows = frozenset({"single", "chain", "fan_out", "pass_file"})
     full_sizes = SLOW
 
-    def install(self) -> None:
-        self._python = peers.python_with("airflow", "apache-airflow==3.4.1", "psycopg2-binary", "asyncpg", "numpy")
-        self.versions["Airflow"] = peers.version(self._python, "apache-airflow")
+    def install(self, python: Path | None = None) -> None:
+        packages = ("apache-airflow==3.4.1", "psycopg2-binary", "asyncpg", "numpy")
+        self.python = python.absolute() if python else peers.python_with("airflow", *packages)
+        self.versions["Airflow"] = peers.version(self.python, "apache-airflow")
 
     def prepare(self) -> None:
         super().prepare()
@@ -49,11 +51,11 @@ class Airflow(RestSystem):
             "database.sql_alchemy_conn_async": f"postgresql+asyncpg{database}",
         }
         self.env |= {f"AIRFLOW__{key.replace('.', '__').upper()}": value for key, value in settings.items()}
-        self.env |= {"AIRFLOW_HOME": str(self.home), "PATH": f"{self._python.parent}:{os.environ['PATH']}"}
+        self.env |= {"AIRFLOW_HOME": str(self.home), "PATH": f"{self.python.parent}:{os.environ['PATH']}"}
 
     def launch(self, flows: Collection[str]) -> None:
         self.add_dags(flows)
-        airflow = str(self._python.with_name("airflow"))
+        airflow = str(self.python.with_name("airflow"))
         migration = self.spawn("migrate", [airflow, "db", "migrate"])
         if migration.process.wait():
             raise RuntimeError(migration.output[-4000:])

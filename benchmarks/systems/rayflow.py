@@ -11,7 +11,7 @@ from tests.support.server import Server
 
 class RayflowOnSqlite(RestSystem):
     title = "Rayflow, SQLite"
-    flows = frozenset(path.stem for path in PROGRAMS.glob("dags/*.py")) - {"pass_file"}
+    flows = frozenset(path.stem for path in PROGRAMS.glob("dags/*.py")) - {"pass_file", "provider"}
 
     def install(self) -> None:
         self.versions |= {"Rayflow": version("rayflow"), "Ray": version("ray")}

@@ -17,7 +17,7 @@ from rayflow.airflow_names import table
 PACKAGES = frozenset(
     name.rsplit(".", depth)[0] for name in (*table.MODULES, *table.WHOLE) for depth in range(1, name.count(".") + 1)
 )
-SERVED = PACKAGES | table.MODULES.keys() | table.WHOLE.keys()
+SERVED = PACKAGES | table.MODULES.keys() | table.WHOLE.keys() | set(table.GROUPS)
 
 
 class AirflowModule(ModuleType):
@@ -83,9 +83,8 @@ def _explain(name: str) -> str:
         if key in table.ADVICE:
             return f"Rayflow does not support {name}: {table.ADVICE[key]}."
     if name.startswith("airflow.providers.") and not _within(name, table.REPLACED):
-        return (
-            f"{name} is not installed. Install the apache-airflow-providers-{'-'.join(parts[2:])} package that has it."
-        )
+        provider = ".".join(parts[2 : 4 if ".".join(parts[:3]) in table.GROUPS else 3])
+        return f"{name} is not installed. Run `rayflow providers install {provider}`."
     homes = [module for module, names in table.MODULES.items() if parts[-1] in names and module != "airflow"]
     if homes:
         return f"There is no {name}: import {parts[-1]} from {homes[0]}."

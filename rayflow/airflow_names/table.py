@@ -5,6 +5,9 @@ from rayflow.airflow_names import extension_names
 from rayflow.names import PUBLIC, listed
 
 _HELPERS = "rayflow.airflow_names.helpers"
+_INSIDES = "rayflow.airflow_names.for_providers"
+_SMTP = "airflow.providers.smtp"
+_MAIL = "build_mime_message get_email_address_list send_email send_email_smtp send_mime_email"
 _HITL = "airflow.providers.standard.operators.hitl"
 
 _TARGETS = {
@@ -12,7 +15,7 @@ _TARGETS = {
     **listed("rayflow.sdk.assets", "AssetNameRef AssetRef AssetUriRef BaseAsset Model"),
     **listed("rayflow.sdk.configuration", "conf"),
     **listed("rayflow.sdk.context", "KNOWN_CONTEXT_KEYS context_merge"),
-    **listed("rayflow.sdk.decorators", "DecoratedOperator Task TaskDecorator"),
+    **listed("rayflow.sdk.decorators", "DecoratedMappedOperator DecoratedOperator Task TaskDecorator"),
     **listed("rayflow.sdk.decorators", "get_unique_task_id task_decorator_factory"),
     **listed("rayflow.sdk.defaults", "apply_defaults"),
     **listed("rayflow.sdk.edges", "DependencyMixin"),
@@ -34,6 +37,13 @@ _TARGETS = {
     **listed("rayflow.standard.python", "python_task"),
     **listed("rayflow.states", "DagRunType"),
     **listed(_HELPERS, "AirflowPlugin State import_string patch_environ qualname to_boolean"),
+    **listed(_INSIDES, "NoOpCollector Stats add_deprecated_classes get_hook_lineage_collector iter_namespace md5"),
+    **listed(_INSIDES, "context_to_airflow_vars pod_mutation_hook write_python_script"),
+    **listed("rayflow.sdk.providers", "ProvidersManager"),
+    **listed(f"{_SMTP}.operators.smtp", "EmailOperator"),
+    **listed(f"{_SMTP}.utils.emailer", _MAIL),
+    **listed("getpass", "getuser"),
+    "ProvidersManagerTaskRuntime": "rayflow.sdk.providers:ProvidersManager",
     "SET_DURING_EXECUTION": "rayflow.sdk.types:NOTSET",
     "RuntimeTaskInstance": "rayflow.runtime.task_instance:TaskInstance",
     "DatasetAlias": PUBLIC["AssetAlias"],
@@ -46,8 +56,8 @@ _TARGETS = {
 _SDK = " ".join([*PUBLIC, "__version__", "conf", "TaskInstance"])
 _OPERATOR = "BaseAsyncOperator BaseOperator BaseOperatorLink chain chain_linear cross_downstream"
 _DECORATORS = "dag setup task task_group teardown"
-_DECORATOR_BASES = """DecoratedOperator KeywordParameters Task TaskDecorator determine_kwargs get_unique_task_id
-    is_async_callable task_decorator_factory"""
+_DECORATOR_BASES = """DecoratedMappedOperator DecoratedOperator KeywordParameters Task TaskDecorator determine_kwargs
+    get_unique_task_id is_async_callable task_decorator_factory"""
 _SENSOR = "BaseSensorOperator PokeReturnValue poke_mode_only"
 _PARAM = "DagParam Param ParamsDict"
 _UNSET = "ArgNotSet NOTSET is_arg_set"
@@ -83,7 +93,7 @@ _AIRFLOW_3 = {
     "sdk.definitions.template": "literal",
     "sdk.definitions.variable": "Variable",
     "sdk.definitions.xcom_arg": "PlainXComArg XComArg",
-    "sdk.execution_time.context": "get_current_context",
+    "sdk.execution_time.context": "context_to_airflow_vars get_current_context",
     "sdk.execution_time.secrets_masker": "mask_secret redact",
     "sdk.execution_time.task_runner": "RuntimeTaskInstance",
     "sdk.io": "ObjectStoragePath",
@@ -125,6 +135,8 @@ _AIRFLOW_2 = {
     "models.xcom": "XCOM_RETURN_KEY",
     "models.xcom_arg": "PlainXComArg XComArg",
     "notifications.basenotifier": "BaseNotifier",
+    "operators.email": "EmailOperator",
+    "operators.email_operator": "EmailOperator",
     "plugins_manager": "AirflowPlugin",
     "sensors.base": _SENSOR,
     "sensors.base_sensor_operator": _SENSOR,
@@ -133,11 +145,12 @@ _AIRFLOW_2 = {
     "utils.dates": "days_ago",
     "utils.decorators": "apply_defaults",
     "utils.edgemodifier": "EdgeModifier Label",
+    "utils.email": _MAIL,
     "utils.helpers": "chain cross_downstream validate_key",
     "utils.log.logging_mixin": "LoggingMixin",
     "utils.log.secrets_masker": "mask_secret redact",
-    "utils.module_loading": "import_string qualname",
-    "utils.operator_helpers": "KeywordParameters determine_kwargs",
+    "utils.module_loading": "import_string iter_namespace qualname",
+    "utils.operator_helpers": "KeywordParameters context_to_airflow_vars determine_kwargs",
     "utils.process_utils": "patch_environ",
     "utils.state": "DagRunState State TaskInstanceState",
     "utils.strings": "to_boolean",
@@ -150,12 +163,27 @@ _AIRFLOW_2 = {
     "version": "version",
 }
 
+_FOR_PROVIDERS = {
+    "providers.common.compat.assets": "Asset AssetAlias AssetAll AssetAny",
+    "providers.standard.utils.python_virtualenv": "write_python_script",
+    "providers_manager": "ProvidersManager",
+    "sdk.lineage": "NoOpCollector get_hook_lineage_collector",
+    "sdk.module_loading": "import_string iter_namespace qualname",
+    "sdk.observability.stats": "Stats",
+    "sdk.providers_manager_runtime": "ProvidersManagerTaskRuntime",
+    "sdk.types": "TaskInstanceKey",
+    "settings": "pod_mutation_hook",
+    "utils.deprecation_tools": "add_deprecated_classes",
+    "utils.hashlib_wrapper": "md5",
+    "utils.platform": "getuser",
+}
+
 MODULES: dict[str, dict[str, str]] = {
     "airflow": {name: _TARGETS[name] for name in ("AirflowException", "Asset", "DAG", "Dataset", "XComArg")}
     | {"__version__": _TARGETS["__version__"]},
     **{
         f"airflow.{module}": {name: _TARGETS[name] for name in names.split()}
-        for module, names in (_AIRFLOW_3 | _AIRFLOW_2).items()
+        for module, names in (_AIRFLOW_3 | _AIRFLOW_2 | _FOR_PROVIDERS).items()
     },
     **standard.AIRFLOW_MODULES,
     **timetables.AIRFLOW_MODULES,
@@ -175,11 +203,14 @@ WHOLE = {
     "airflow.triggers.base": "rayflow.sdk.triggers",
     "airflow.utils.helpers": _HELPERS,
     "airflow.utils.timezone": "rayflow.sdk.timezone",
+    "airflow.utils.yaml": "yaml",
 }
 
-# Installed packages come first under these prefixes, except for the one that Rayflow replaces.
+# Installed packages come first under these prefixes, except for those that Rayflow replaces.
 INSTALLED = ("airflow.providers.", "airflow.example_dags.")
-REPLACED = ("airflow.providers.standard.",)
+REPLACED = ("airflow.providers.standard.", "airflow.providers.common.compat.assets.")
+# Folders that several providers share. Being always there, they let an error name the provider inside.
+GROUPS = tuple(f"airflow.providers.{name}" for name in ("apache", "atlassian", "cncf", "common", "dbt", "microsoft"))
 
 _DATABASE = "tasks have no access to the database; use the context, Variable, Connection or the REST API"
 _PARTITIONS = "assets have no partitions; put the key in the event's extra, or in the run's conf"
@@ -210,10 +241,6 @@ ADVICE = {
     **extension_names.ADVICE,
     **_advice("airflow.task.priority_strategy", "use priority_weight with a built-in weight_rule"),
     **_advice("airflow.operators.subdag airflow.operators.subdag_operator", "use a TaskGroup"),
-    **_advice(
-        "airflow.operators.email airflow.operators.email_operator airflow.utils.email",
-        "use EmailOperator or SmtpNotifier from apache-airflow-providers-smtp",
-    ),
     **_advice("airflow.executors airflow.kubernetes", "every task runs on Ray; use queue=, num_cpus= or runtime_env="),
     **_advice("airflow.contrib", "import it from its provider package, under airflow.providers"),
     **_advice("lineage airflow.lineage", "use Assets as inlets and outlets"),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from rayflow import spec
 from rayflow.exceptions import UnsupportedArgument
-from rayflow.sdk import assets
+from rayflow.sdk import assets, mail
 from rayflow.sdk.expansion import ExpandInput, Source
 from rayflow.sdk.graph import priorities
 from rayflow.sdk.mapped import MappedOperator
@@ -81,6 +81,9 @@ def _task(task: TaskNode, priority: int, schedule: spec.ScheduleSpec) -> spec.Ta
         "retry": task.on_retry_callback,
         "skipped": task.on_skipped_callback,
     }
+    for event in mail.mailed_events(task):
+        mail.require_sender()
+        callbacks[event] = [mail.send_alert]
     pools = {task.pool or DEFAULT_POOL: task.pool_slots, **task._further_pools}
     has_effects = task.on_execute_callback or task.on_success_callback or task.inlets or task.outlets
     fields = task.template_fields

@@ -16,6 +16,9 @@ DEFAULTS = {
     ("core", "max_active_runs_per_dag"): "16",
     ("core", "max_consecutive_failed_dag_runs_per_dag"): "0",
     ("core", "unit_test_mode"): "False",
+    ("email", "email_backend"): "airflow.utils.email.send_email_smtp",
+    ("email", "email_conn_id"): "smtp_default",
+    ("email", "ssl_context"): "default",
     ("kubernetes_executor", "namespace"): "default",
     ("kubernetes_executor", "worker_container_repository"): "",
     ("kubernetes_executor", "worker_container_tag"): "",
@@ -27,6 +30,10 @@ DEFAULTS = {
     ("sensors", "default_timeout"): "604800",
 }
 
+# Providers bring the defaults of other sections. Finding them takes time, which these need not spend.
+_AIRFLOWS_OWN = frozenset(
+    {"api", "core", "email", "logging", "operators", "scheduler", "secrets", "sensors", "smtp", "webserver", "workers"}
+)
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
@@ -61,9 +68,25 @@ class Configuration:
     def getlist(self, section: str, key: str, delimiter: str = ",", fallback: Any = NOTSET, **_: Any) -> Any:
         return self._read(section, key, fallback, lambda text: [x.strip() for x in text.split(delimiter)], "a list")
 
+    def getimport(self, section: str, key: str, fallback: Any = NOTSET, **_: Any) -> Any:
+        from rayflow.airflow_names.helpers import import_string
+
+        path = self.get(section, key, fallback)
+        try:
+            return import_string(path) if path else None
+        except ImportError as error:
+            raise AirflowConfigException(f"{_variable(section, key)} cannot be imported: {error}") from error
+
+    def _default(self, section: str, key: str) -> str | None:
+        if (section, key) in self.defaults or section in _AIRFLOWS_OWN:
+            return self.defaults.get((section, key))
+        from rayflow.sdk.providers import option_defaults
+
+        return option_defaults().get((section, key))
+
     def _read(self, section: str, key: str, fallback: Any, convert: Callable[[str], Any], kind: str) -> Any:
         variable = _variable(section, key)
-        text = os.environ.get(variable, self.defaults.get((section.lower(), key.lower())))
+        text = os.environ[variable] if variable in os.environ else self._default(section.lower(), key.lower())
         if text is None:
             if fallback is NOTSET:
                 raise AirflowConfigException(f"The option [{section}] {key} has no value: set {variable}.")

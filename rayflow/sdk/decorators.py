@@ -39,6 +39,14 @@ __all__ = [
 ]
 
 _FROM_CONTEXT = KNOWN_CONTEXT_KEYS | AIRFLOW_2_CONTEXT_KEYS | MISSING_CONTEXT_KEYS.keys()
+_PROVIDER_OF_DECORATOR = {
+    "docker": "docker",
+    "kubernetes": "cncf.kubernetes",
+    "kubernetes_cmd": "cncf.kubernetes",
+    "pyspark": "apache.spark",
+    "sftp_sensor": "sftp",
+    "sql": "common.sql",
+}
 
 
 def get_unique_task_id(task_id: str, dag: Any = None, task_group: Any = None) -> str:
@@ -294,7 +302,11 @@ class TaskDecoratorCollection:
 
             table = {**task_decorators(), **table}
         if name not in table:
-            raise AttributeError(f"There is no @task.{name}. Install its provider, or use one of {sorted(table)}.")
+            from rayflow.sdk.providers import install_command
+
+            provider = _PROVIDER_OF_DECORATOR.get(name)
+            advice = f"Run `{install_command(provider)}`" if provider else "Install its provider"
+            raise AttributeError(f"There is no @task.{name}. {advice}, or use one of {sorted(table)}.")
         decorator = vars(self)[name] = pkgutil.resolve_name(table[name])
         return decorator
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rayflow.exceptions import AirflowException, AirflowNotFoundException
 from rayflow.sdk.connection import Connection
 from rayflow.sdk.logging_mixin import LoggingMixin
 
@@ -13,11 +14,30 @@ class BaseHook(LoggingMixin):
 
     @classmethod
     def get_connection(cls, conn_id: str) -> Connection:
-        return Connection.get(conn_id)
+        try:
+            return Connection.get(conn_id)
+        except AirflowNotFoundException as error:
+            cls._refuse_other_credentials(conn_id, error)
+            raise
 
     @classmethod
     async def aget_connection(cls, conn_id: str) -> Connection:
-        return await Connection.async_get(conn_id)
+        try:
+            return await Connection.async_get(conn_id)
+        except AirflowNotFoundException as error:
+            cls._refuse_other_credentials(conn_id, error)
+            raise
+
+    @classmethod
+    def _refuse_other_credentials(cls, conn_id: str, error: AirflowNotFoundException) -> None:
+        """Amazon's hooks answer "not found" by using the machine's own credentials, so a typo changes the account.
+
+        That is what a default such as `aws_default` is for. Any other id gets an error that they do not catch.
+        """
+        if not conn_id.endswith("_default") and any(base.__name__ == "AwsGenericHook" for base in cls.__mro__):
+            raise AirflowException(
+                f"{error} To use this machine's own AWS credentials, give aws_conn_id=None."
+            ) from None
 
     @classmethod
     def get_hook(cls, conn_id: str, hook_params: dict[str, Any] | None = None) -> Any:

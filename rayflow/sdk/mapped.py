@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rayflow.sdk.copying import private_copy
 from rayflow.sdk.defaults import MergedDefaults, place_task
 from rayflow.sdk.expansion import ExpandArguments, ExpandInput, ExpandKwargs
+from rayflow.sdk.mail import add_alerts
 from rayflow.sdk.node import TaskNode
 from rayflow.sdk.operator import STRUCTURE, BaseOperator, subclass_settings
 from rayflow.sdk.params import ParamsDict
@@ -90,6 +91,16 @@ class MappedOperator(TaskNode):
         return self._operator_class._is_empty
 
     def for_attempt(self, context: Context) -> BaseOperator:
+        try:
+            operator = self._instance(context)
+        except Exception:
+            add_alerts(self)  # With no operator, the callbacks that report this are taken from here.
+            raise
+        if operator.email:
+            add_alerts(operator)
+        return operator
+
+    def _instance(self, context: Context) -> BaseOperator:
         self._prepare_loops(context)
         item = self.expand_input.item(context, context["ti"].map_path[-1])
         memo = {id(self._dag): self._dag}

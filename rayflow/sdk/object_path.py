@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import functools
+import shutil
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 from upath import UPath
+
+from rayflow.sdk.context import get_current_context
 
 # What needs no file system, and so no connection. DAG files use these at their top level.
 _PURE = frozenset(
@@ -49,10 +53,11 @@ class ObjectStoragePath:
         return call
 
     def _connected(self) -> Any:
-        if self.conn_id is None or self._path.protocol in ("", "file", "local"):
+        if self._path.protocol in ("", "file", "local"):
             return self._path
-        options = {**_file_system_maker(self._path.protocol)(self.conn_id).storage_options, **self._options()}
-        return UPath(str(self._path), **options)
+        path: Any = UPath(str(self._path), **self._options())
+        path._fs_cached = _file_system(path, self.conn_id)  # UPath has no public way to be given one.
+        return path
 
     def _options(self) -> Mapping[str, Any]:
         return self._path.storage_options
@@ -75,6 +80,49 @@ class ObjectStoragePath:
     def size(self) -> int:
         return int(self.stat().st_size)
 
+    def sign(self, expiration: int = 100, **kwargs: Any) -> str:
+        """A URL from which anyone can read the object for so many seconds."""
+        return str(self.fs.sign(self.path, expiration=expiration, **kwargs))
+
+    def checksum(self) -> int:
+        return int(self.fs.checksum(self.path))
+
+    def ukey(self) -> str:
+        return str(self.fs.ukey(self.path))
+
+    def read_block(self, offset: int, length: int, delimiter: bytes | None = None) -> bytes:
+        return bytes(self.fs.read_block(self.path, offset, length, delimiter))
+
+    def copy(self, dst: Any, recursive: bool = False) -> None:
+        """Also to another store. A file that is copied to a folder goes into it."""
+        target = ObjectStoragePath(dst)
+        if self.is_dir():
+            if not recursive:
+                raise IsADirectoryError(f"{self} is a folder. Give recursive=True.")
+            for name in self.fs.find(self.path):
+                inside = name.removeprefix(self.path.rstrip("/")).lstrip("/")
+                (self / inside)._copy_file(target / inside)
+        else:
+            self._copy_file(target / self.name if target.is_dir() else target)
+
+    def move(self, path: Any, recursive: bool = False) -> None:
+        target = ObjectStoragePath(path)
+        if f"{target._path}/".startswith(f"{str(self._path).rstrip('/')}/") and target.conn_id == self.conn_id:
+            raise ValueError(f"Cannot move {self} into itself.")
+        self.copy(target, recursive)
+        self.fs.rm(self.path, recursive=recursive)
+
+    def _copy_file(self, target: ObjectStoragePath) -> None:
+        if target == self:
+            raise shutil.SameFileError(f"Cannot copy {self} onto itself.")
+        if target.protocol in ("", "file", "local"):
+            target.parent.mkdir(parents=True, exist_ok=True)
+        if target.fs is self.fs:
+            self.fs.cp_file(self.path, target.path)
+        else:
+            with self.open("rb") as source, target.open("wb") as sink:
+                shutil.copyfileobj(source, sink)
+
     def with_rendered_text(self, render: Callable[[str], Any]) -> ObjectStoragePath:
         return ObjectStoragePath(str(render(str(self._path))), conn_id=self.conn_id, **self._options())
 
@@ -94,13 +142,36 @@ class ObjectStoragePath:
         return f"ObjectStoragePath({str(self)!r})"
 
 
-@functools.cache
+_OPEN: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
+
+
+def _file_system(path: UPath, conn_id: str | None) -> Any:
+    """One for each attempt, since a file system remembers its credentials and the listings that it has read."""
+    try:
+        owner = get_current_context()["ti"]
+    except (RuntimeError, KeyError):
+        owner = ObjectStoragePath
+    known = _OPEN.setdefault(owner, {})
+    key = repr((path.protocol, conn_id, dict(path.storage_options)))
+    if key not in known:
+        if conn_id is None:
+            known[key] = path.fs
+        else:
+            known[key] = _file_system_maker(path.protocol)(conn_id, dict(path.storage_options))
+            known[key].clear_instance_cache()  # Or fsspec would keep each one for ever.
+        known[key].invalidate_cache()
+    return known[key]
+
+
+@cache
 def _file_system_maker(protocol: str) -> Any:
-    from rayflow.sdk.providers import declared
+    from rayflow.sdk.providers import declared, install_command
 
     for module in map(import_module, declared("filesystems")):
         if protocol in module.schemes:
             return module.get_fs
-    raise ValueError(
-        f"No installed provider turns a connection into a {protocol!r} file system. Install one that does."
+    provider = {"s3": "amazon", "gs": "google", "gcs": "google", "abfs": "microsoft.azure", "sftp": "sftp"}.get(
+        protocol
     )
+    advice = f"Run `{install_command(provider)}`." if provider else "Install one that does."
+    raise ValueError(f"No installed provider turns a connection into a {protocol!r} file system. {advice}")

@@ -11,6 +11,8 @@ from rayflow.exceptions import TaskDeferralError, TaskDeferralTimeout, TaskDefer
 from rayflow.sdk.copying import UNCHANGING, private_copy
 from rayflow.sdk.defaults import with_defaults
 from rayflow.sdk.logging_mixin import LoggingMixin
+from rayflow.sdk.mail import add_alerts
+from rayflow.sdk.masking import redact
 from rayflow.sdk.node import TaskNode
 from rayflow.sdk.params import ParamsDict
 from rayflow.sdk.resources import RESOURCE_ARGUMENTS
@@ -139,6 +141,8 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
             if type(value) not in UNCHANGING and name not in STRUCTURE:
                 state[name] = private_copy(value, memo)
         state["_is_copy"] = True
+        if self.email:
+            add_alerts(clone)
         if type(self).prepare_template is not Templater.prepare_template:
             clone.resolve_template_files()
         return clone
@@ -159,6 +163,15 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
 
     def on_kill(self) -> None:
         """Stop what the task started elsewhere. Runs when the task is stopped or times out."""
+
+    def publish_links(self, context: Context) -> None:
+        """Store the extra links as XComs, from which pages show them without running any of the user's code."""
+        for link in self.operator_extra_links:
+            try:
+                if url := link.get_link(self, ti_key=context["ti"].key):
+                    context["ti"].xcom_push(key=f"_link_{link.name}", value=redact(str(url)))
+            except Exception:
+                self.log.exception("Cannot work out the link %s.", type(link).__name__)
 
     def defer(
         self,

@@ -215,10 +215,4 @@ def read_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
         state["_resource_requests"] = read_requests(resources)
     if state.get("wait_for_downstream"):
         state["depends_on_past"] = True
-    if state.get("email") and (
-        state.get("email_on_failure", True) or (state.get("email_on_retry", True) and state.get("retries"))
-    ):
-        raise UnsupportedArgument(
-            "email", "send mail from on_failure_callback (with SmtpNotifier, say), or turn email_on_* off"
-        )
     return state

@@ -17,7 +17,8 @@ def finder():
 @pytest.mark.parametrize("module", sorted({*table.MODULES, *table.WHOLE}))
 def test_every_listed_name_resolves(module):
     names = {}
-    exec(f"from {module} import *", names)
+    installed = getattr(importlib.import_module(module), "__file__", None)  # It also lists what Rayflow lacks.
+    exec(f"from {module} import {', '.join(table.MODULES[module]) if installed else '*'}", names)
 
     assert len(names) > 1
     assert names.keys() >= {name for name in table.MODULES.get(module, ()) if name[0] != "_"}
@@ -37,10 +38,12 @@ def test_all_spellings_give_the_same_objects():
     ("statement", "advice"),
     [
         ("from airflow.utils.session import provide_session", "REST API"),
-        ("from airflow import settings", "REST API"),
+        ("from airflow.settings import Session", "REST API"),
         ("from airflow.sdk import RollupMapper", "no partitions"),
         ("from airflow.models import TaskGroup", "import TaskGroup from airflow.sdk"),
-        ("import airflow.providers.nothing.hooks", "apache-airflow-providers-nothing"),
+        ("import airflow.providers.nothing.hooks", "`rayflow providers install nothing`"),
+        ("from airflow.providers.microsoft.azure.hooks.wasb import WasbHook", "install microsoft.azure`"),
+        ("import airflow.providers.common.io.operators", "install common.io`"),
         ("import airflow.www.app", "docs/airflow.md"),
     ],
 )

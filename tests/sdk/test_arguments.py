@@ -86,7 +86,6 @@ def test_a_task_may_hold_slots_in_several_pools():
         ({"num_gpus": 1.5}, "whole number"),
         ({"run_as_user": "root"}, "does not support run_as_user"),
         ({"executor_config": {"pod_override": 1}}, "does not support executor_config.*num_cpus"),
-        ({"email": "a@example.com"}, "on_failure_callback"),
         ({"on_failure_callback": "notify"}, "on_failure_callback takes a function"),
     ],
 )

@@ -22,7 +22,7 @@ PREFIX = "apache-airflow-providers-"
 # What providers ask for and Rayflow stands in for.
 REPLACED = ("apache-airflow", "apache-airflow-core", "apache-airflow-task-sdk", f"{PREFIX}standard")
 # What providers import without asking for it, because Airflow brings it.
-ASSUMED = ("asgiref", "attrs", "deprecated", "python-slugify", "requests", "tabulate", "tenacity")
+ASSUMED = ("asgiref", "attrs", "deprecated", "dill", "python-slugify", "requests", "tabulate", "tenacity")
 
 
 @click.group()
@@ -33,20 +33,22 @@ def providers() -> None:
 @providers.command()
 @click.argument("names", nargs=-1, required=True)
 @click.option("--installer", type=click.Choice(["uv", "pip"]), help="[default: uv if it is there, else pip]")
-def install(names: tuple[str, ...], installer: str | None) -> None:
+@click.option("--package", "in_full", is_flag=True, help="NAMES are whole package names, such as astronomer-cosmos.")
+@click.option("--no-compile", is_flag=True, help="Leave compiling to the first import, which is then slow.")
+def install(names: tuple[str, ...], installer: str | None, in_full: bool, no_compile: bool) -> None:
     """Install providers beside Rayflow, leaving out Airflow itself.
 
     A name is such as postgres, cncf.kubernetes, "amazon[s3fs]==9.39.0", a package's full name with "airflow" in it,
     or the path of a wheel or a project.
     """
-    wanted = [requirement_for(name) for name in names]
+    wanted = [requirement_for(name, in_full) for name in names]
     # Rayflow's own requirements take part, so that no provider can replace a library with one that breaks Rayflow.
     beside = [*ASSUMED, *(requires("rayflow") or ())]
     uv = shutil.which("uv", path=sysconfig.get_path("scripts")) or shutil.which("uv")
     if uv and installer != "pip":
-        _with_uv(uv, [*wanted, *beside])
+        _with_uv(uv, [*([] if no_compile else ["--compile-bytecode"]), *wanted, *beside])
     elif installer != "uv" and find_spec("pip"):
-        _with_pip(wanted, beside)
+        _with_pip(wanted, beside, ["--no-compile"] if no_compile else [])
     else:
         raise Unavailable(f"Cannot find {installer or 'uv or pip'}. Install it in {sys.prefix}.")
     click.echo("Installed. A Rayflow that is running sees the change once it is started again.")
@@ -55,14 +57,16 @@ def install(names: tuple[str, ...], installer: str | None) -> None:
 @providers.command("list")
 def list_installed() -> None:
     """List the installed providers."""
-    from rayflow.sdk.providers import ProvidersManager
+    from rayflow.sdk.providers import installed
 
-    for name, provider in ProvidersManager().providers.items():
+    for name, provider in installed().items():
         click.echo(f"{name} {provider.version}")
+    if not installed():
+        click.echo("No provider is installed. The standard provider is built in.", err=True)
 
 
-def requirement_for(name: str) -> str:
-    if "/" in name or name.endswith((".whl", ".tar.gz")):
+def requirement_for(name: str, in_full: bool = False) -> str:
+    if "@" not in name and ("/" in name or name.endswith((".whl", ".tar.gz"))):
         if not Path(name).exists():
             raise BadInput(f"There is no file or folder {name}.")
         return str(Path(name).absolute())
@@ -70,23 +74,24 @@ def requirement_for(name: str) -> str:
         requirement = Requirement(name.strip())
     except InvalidRequirement:
         raise BadInput(f"{name!r} is not a provider's name, such as postgres or 'amazon==9.39.0'.") from None
-    package = canonicalize_name(requirement.name).removeprefix("airflow-providers-")
-    requirement.name = package if "airflow" in package else PREFIX + package
+    package = canonicalize_name(requirement.name)
+    if not in_full:
+        package = canonicalize_name(package.removeprefix("airflow-providers-"))  # As a DAG file imports it.
+    requirement.name = package if in_full or "airflow" in package else PREFIX + package
     if requirement.name in REPLACED:
         raise BadInput(f"There is no need to install {requirement.name}: Rayflow takes its place.")
     return str(requirement)
 
 
-def _with_uv(uv: str, requirements: Sequence[str]) -> None:
+def _with_uv(uv: str, arguments: Sequence[str]) -> None:
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as excluded:
         print(*REPLACED, sep="\n", file=excluded, flush=True)
-        options = ["--python", sys.executable, "--compile-bytecode", "--excludes", excluded.name]
-        _run(uv, "pip", "install", *options, *requirements)
+        _run(uv, "pip", "install", "--python", sys.executable, "--excludes", excluded.name, *arguments)
 
 
-def _with_pip(wanted: Sequence[str], beside: Sequence[str]) -> None:
+def _with_pip(wanted: Sequence[str], beside: Sequence[str], options: Sequence[str]) -> None:
     """pip cannot leave a dependency out, so it is given the providers' other dependencies, then the providers alone."""
-    pip = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check"]
+    pip = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", *options]
     chosen, libraries, asked = list(wanted), set(beside), 0
     while asked < len(chosen):  # Until they name no further provider.
         asked = len(chosen)

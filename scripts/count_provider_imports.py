@@ -1,0 +1,52 @@
+"""What `scripts/count-provider-imports` runs: it imports every operator, hook, sensor, transfer and trigger module."""
+
+import os
+import sys
+import warnings
+from importlib import import_module
+
+from rayflow.sdk.providers import installed
+
+KINDS = ("operators", "hooks", "sensors", "transfers", "triggers")
+# How many import on Airflow 3.4.1 itself. Each of the others needs an optional package.
+ON_AIRFLOW = {
+    "amazon": 174,
+    "cncf-kubernetes": 12,
+    "common-sql": 8,
+    "databricks": 12,
+    "docker": 3,
+    "google": 195,
+    "http": 5,
+    "postgres": 1,
+    "slack": 7,
+    "snowflake": 10,
+    "ssh": 4,
+}
+
+
+def imports(module: str) -> bool:
+    try:
+        import_module(module)
+    except Exception as error:
+        print(f"  {module}: {type(error).__name__}: {str(error).strip()[:150]!r}")
+        return False
+    return True
+
+
+def main() -> None:
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+    warnings.simplefilter("ignore")
+    counts = {}
+    for name in ON_AIRFLOW:
+        data = installed()[f"apache-airflow-providers-{name}"].data
+        entries = [entry for kind in KINDS for entry in data.get(kind, ())]
+        modules = {module for entry in entries for module in entry.get("python-modules") or [entry["python-module"]]}
+        counts[name] = sum(map(imports, sorted(modules))), len(modules)
+        print(f"{name}: {counts[name][0]} of {len(modules)} (on Airflow {ON_AIRFLOW[name]})", flush=True)
+    good, total = map(sum, zip(*counts.values(), strict=True))
+    print(f"In all: {good} of {total} (on Airflow {sum(ON_AIRFLOW.values())})")
+    sys.exit(any(counts[name][0] < wanted for name, wanted in ON_AIRFLOW.items()))
+
+
+if __name__ == "__main__":
+    main()

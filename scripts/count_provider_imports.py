@@ -4,10 +4,11 @@ import os
 import sys
 import warnings
 from importlib import import_module
+from importlib.metadata import distribution
 
-from rayflow.sdk.providers import installed
+from rayflow import airflow_names
 
-KINDS = ("operators", "hooks", "sensors", "transfers", "triggers")
+KINDS = {"operators", "hooks", "sensors", "transfers", "triggers"}
 # How many import on Airflow 3.4.1 itself. Each of the others needs an optional package.
 ON_AIRFLOW = {
     "amazon": 174,
@@ -36,11 +37,15 @@ def imports(module: str) -> bool:
 def main() -> None:
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
     warnings.simplefilter("ignore")
+    airflow_names.install()
     counts = {}
     for name in ON_AIRFLOW:
-        data = installed()[f"apache-airflow-providers-{name}"].data
-        entries = [entry for kind in KINDS for entry in data.get(kind, ())]
-        modules = {module for entry in entries for module in entry.get("python-modules") or [entry["python-module"]]}
+        files = distribution(f"apache-airflow-providers-{name}").files or ()
+        modules = {
+            ".".join(file.with_suffix("").parts)
+            for file in files
+            if file.suffix == ".py" and file.stem != "__init__" and KINDS.intersection(file.parts)
+        }
         counts[name] = sum(map(imports, sorted(modules))), len(modules)
         print(f"{name}: {counts[name][0]} of {len(modules)} (on Airflow {ON_AIRFLOW[name]})", flush=True)
     good, total = map(sum, zip(*counts.values(), strict=True))

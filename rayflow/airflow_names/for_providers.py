@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from rayflow.airflow_names.helpers import import_string
+from rayflow.exceptions import UnsupportedArgument
 
 md5 = partial(hashlib.md5, usedforsecurity=False)
 
@@ -48,6 +49,11 @@ def pod_mutation_hook(pod: Any) -> None:
     """The cluster policy of that name."""
     if hook := getattr(sys.modules.get("airflow_local_settings"), "pod_mutation_hook", None):
         hook(pod)
+
+
+def clear_task_instances(*args: Any, **kwargs: Any) -> None:
+    """Databricks' operators import this for a page of Airflow's, and do not call it."""
+    raise UnsupportedArgument("clear_task_instances", "tasks have no access to the database; use the REST API")
 
 
 def _drop(*args: Any, **kwargs: Any) -> None:

@@ -1,4 +1,5 @@
 import importlib
+import pkgutil
 import subprocess
 import sys
 
@@ -8,20 +9,25 @@ import rayflow
 from rayflow import airflow_names
 from rayflow.airflow_names import helpers, table
 
+COMPAT = "airflow.providers.common.compat.sdk"  # The provider's own module comes first, and it is installed here.
+
 
 @pytest.fixture(autouse=True)
 def finder():
     airflow_names.install()
 
 
-@pytest.mark.parametrize("module", sorted({*table.MODULES, *table.WHOLE}))
+@pytest.mark.parametrize("module", sorted({*table.MODULES, *table.WHOLE} - {COMPAT}))
 def test_every_listed_name_resolves(module):
     names = {}
-    installed = getattr(importlib.import_module(module), "__file__", None)  # It also lists what Rayflow lacks.
-    exec(f"from {module} import {', '.join(table.MODULES[module]) if installed else '*'}", names)
+    exec(f"from {module} import *", names)
 
     assert len(names) > 1
     assert names.keys() >= {name for name in table.MODULES.get(module, ()) if name[0] != "_"}
+
+
+def test_what_stands_in_for_the_compat_provider_resolves():
+    assert all(pkgutil.resolve_name(target) is not None for target in table.MODULES[COMPAT].values())
 
 
 def test_all_spellings_give_the_same_objects():

@@ -36,6 +36,7 @@ def make_wheel(folder, name, requires=(), provider=False):
 def test_a_provider_comes_with_all_that_it_needs_but_airflow(installer, tmp_path):
     make_wheel(tmp_path, f"{PREFIX}acme", ["apache-airflow>=1", f"{PREFIX}acme-base"], provider=True)
     make_wheel(tmp_path, f"{PREFIX}acme-base", ["apache-airflow", "acme-client"], provider=True)
+    make_wheel(tmp_path, f"{PREFIX}smtp", ["apache-airflow"])
     make_wheel(tmp_path, "acme-client")
     make_wheel(tmp_path, "apache-airflow")
     venv.create(tmp_path / "env", symlinks=True)
@@ -53,7 +54,7 @@ def test_a_provider_comes_with_all_that_it_needs_but_airflow(installer, tmp_path
 
     subprocess.run([*command, "install", "acme", "--installer", installer], env=env, cwd=tmp_path, check=True)
 
-    modules = sorted(path.stem for path in libraries.glob("*.py"))
+    modules = sorted(path.stem for path in libraries.glob("*.py") if "smtp" not in path.stem)
     assert modules == ["acme_client", "apache_airflow_providers_acme", "apache_airflow_providers_acme_base"]
     assert f"{PREFIX}acme 1.0\n" in subprocess.check_output([*command, "list"], env=env, cwd=tmp_path, text=True)
 

@@ -42,6 +42,7 @@ def install(names: tuple[str, ...], installer: str | None, in_full: bool, no_com
     or the path of a wheel or a project.
     """
     wanted = [requirement_for(name, in_full) for name in names]
+    wanted.append(f"{PREFIX}smtp")  # Airflow always has it: `email_on_failure` and some providers count on that.
     # Rayflow's own requirements take part, so that no provider can replace a library with one that breaks Rayflow.
     beside = [*ASSUMED, *(requires("rayflow") or ())]
     uv = shutil.which("uv", path=sysconfig.get_path("scripts")) or shutil.which("uv")

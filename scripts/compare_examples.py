@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from tests.support.environment import isolate
 from tests.support.processes import unwind_on_sigterm
 from tests.support.rest import Rest
 
-RECORD = peers.PEERS / "examples-on-airflow.json"
+RECORD = peers.PEERS / f"examples-on-airflow-{date.today()}.json"  # One example looks at the day of the week.
 LOGICAL_DATE = "2026-09-15T12:34:56+00:00"  # A weekday: one example sleeps for an hour at weekends.
 LIBRARIES = ["httpx2"]  # What the examples import and Rayflow's own environment lacks.
 LONGEST_TASK, SETTLED_AFTER = 70, 25  # Seconds.
@@ -47,6 +48,9 @@ NOT_RUN = {
     "example_custom_weight": "uses a weight rule of its own",
     "example_asset_with_watchers": "deletes files in /tmp",
 }
+STARTED_BY_ANOTHER = {"child_dag"}
+RUN_LAST = {"read_asset_event", "read_asset_event_from_classic"}  # They read what others leave.
+LOOPS = {"fixed_task_loop", "mapped_task_loop", "partial_override_loop", "refine_estimate"}  # Their tasks' ids differ.
 # For a person, another DAG or a file. Rayflow's sensors give their worker up where Airflow's keep it.
 WAITING = {"running", "deferred", "up_for_reschedule", "awaiting_input"}
 
@@ -56,7 +60,8 @@ Endings = dict[str, dict[str, str | None]]  # By DAG: the state of each task ins
 @click.command()
 @click.option("--airflow", "python", type=click.Path(exists=True, path_type=Path), help="A Python with Airflow 3.4.1.")
 @click.option("--record", is_flag=True, help="Only run them on Airflow, and keep its results for later comparisons.")
-def main(python: Path | None, record: bool) -> None:
+@click.option("--only", metavar="NAME", multiple=True, help="Run only this file, named without .py.")
+def main(python: Path | None, record: bool, only: tuple[str, ...]) -> None:
     """Say which of Airflow's example DAG files load, then run those that need no outside service on both systems.
 
     Needs Linux and PostgreSQL. Airflow is installed in benchmarks/.peers, where its results are kept too, since it
@@ -67,22 +72,30 @@ def main(python: Path | None, record: bool) -> None:
     airflow.install(python)
     [package] = airflow.python.parents[1].glob("lib/*/site-packages/airflow")
     files = sorted(path for path in package.glob("**/example_dags/*.py") if path.stem != "__init__")
-    runnable = [path for path in files if path.stem not in NOT_RUN]
+    runnable = [path for path in files if path.stem not in NOT_RUN and (not only or path.stem in only)]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         isolate(folder / "home")
-        if record or not RECORD.exists():
+        theirs = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+        if record or not theirs:
             slower = {"AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "1", "AIRFLOW__CORE__PARALLELISM": "10"}
-            env = slower | {"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False"}
+            env = slower | {"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False", "AIRFLOW_CONN_FS_DEFAULT": "fs://?path=/"}
             env["AIRFLOW__CORE__PLUGINS_FOLDER"] = str(package / "example_dags/plugins")
             RECORD.parent.mkdir(exist_ok=True)
-            RECORD.write_text(json.dumps(run_all(airflow, runnable, env), indent=1))
+            theirs |= run_all(airflow, runnable, env)
+            if RECORD.exists() or not only:
+                RECORD.write_text(json.dumps(theirs, indent=1))
         if record:
             return
         env = {"PYTHONPATH": str(libraries(package, folder / "libraries"))}
         dags = check(files, folder / "all", env)
         ours = run_all(RayflowOnSqlite(QUICK), [path for path in runnable if path.name in dags], env)
-    theirs = json.loads(RECORD.read_text())
+    theirs = {
+        dag_id: {"": states[""]} if dag_id in LOOPS else states
+        for dag_id, states in theirs.items()
+        if dag_id not in STARTED_BY_ANOTHER and (not only or dag_id in ours)
+    }
+    ours |= {dag_id: {"": ours[dag_id][""]} for dag_id in LOOPS & ours.keys()}
     different = {dag_id: list(differences(ours.get(dag_id, {}), theirs[dag_id])) for dag_id in theirs}
     for dag_id, lines in different.items():
         print(*(f"DIFFERS  {dag_id}: {line}\n" for line in lines), sep="", end="")
@@ -119,33 +132,40 @@ def check(files: list[Path], folder: Path, env: dict[str, str]) -> set[str]:
 
 
 def run_all(system: RestSystem, files: list[Path], env: dict[str, str]) -> Endings:
-    """One manual run of each DAG, all at once, until nothing changes any more."""
     try:
         system.prepare()
         system.env |= env
         copy_examples(files, system.dags)
         system.launch([])
-        rest = system.rest
-        runs: dict[str, str] = {}
-        endings: Endings = {}
-        for dag_id in parsed(rest):
-            try:
-                runs[dag_id] = rest.trigger(dag_id, logical_date=LOGICAL_DATE)
-            except RuntimeError as error:  # Such as for a param that has no default.
-                print(error, file=sys.stderr)
-                endings[dag_id] = {"": "refused"}
-        give_up = time.monotonic() + LONGEST_TASK
-        while runs and time.monotonic() < give_up:
-            time.sleep(10)
-            for dag_id, run_id in list(runs.items()):
-                if (now := ending(rest, dag_id, run_id)) != endings.get(dag_id):
-                    endings[dag_id], give_up = now, max(give_up, time.monotonic() + SETTLED_AFTER)
-                if now[""] in ("success", "failed") and "waiting" not in now.values():
-                    del runs[dag_id]
-            print(f"{system.title}: {len(runs)} runs have not ended", file=sys.stderr)
-        return endings
+        dag_ids = set(parsed(system.rest))
+        for dag_id in dag_ids:
+            system.rest.unpause(dag_id)
+        first = run_together(system.rest, dag_ids - RUN_LAST - STARTED_BY_ANOTHER)
+        return first | run_together(system.rest, dag_ids & RUN_LAST)
     finally:
         system.stop()
+
+
+def run_together(rest: Rest, dag_ids: set[str]) -> Endings:
+    """One manual run of each DAG, until nothing changes any more."""
+    runs: dict[str, str] = {}
+    endings: Endings = {}
+    for dag_id in sorted(dag_ids):
+        try:
+            runs[dag_id] = rest.start_run(dag_id, logical_date=LOGICAL_DATE)
+        except RuntimeError as error:  # Such as for a param that has no default.
+            print(error, file=sys.stderr)
+            endings[dag_id] = {"": "refused"}
+    give_up = time.monotonic() + LONGEST_TASK
+    while runs and time.monotonic() < give_up:
+        time.sleep(5)
+        for dag_id, run_id in list(runs.items()):
+            if (now := ending(rest, dag_id, run_id)) != endings.get(dag_id):
+                endings[dag_id], give_up = now, max(give_up, time.monotonic() + SETTLED_AFTER)
+            if now[""] in ("success", "failed") and "waiting" not in now.values():
+                del runs[dag_id]
+        print(f"Runs that have not ended: {len(runs)}", file=sys.stderr)
+    return endings
 
 
 def parsed(rest: Rest) -> list[str]:

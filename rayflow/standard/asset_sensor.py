@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from rayflow.exceptions import UnsupportedArgument
 from rayflow.sdk.sensor import BaseSensorOperator, PokeReturnValue
 from rayflow.standard.dates import as_moment
 
@@ -61,6 +62,8 @@ class AssetEventSensor(BaseSensorOperator):
         before: datetime | str | _RunTime | None = None,
         ascending: bool = True,
         limit: int | None = None,
+        partition_key: str | None = None,
+        partition_key_regexp_pattern: str | None = None,
         extra: Mapping[str, Any] | None = None,
         expected_count: int = 1,
         count_policy: str = "minimum",
@@ -68,6 +71,8 @@ class AssetEventSensor(BaseSensorOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if partition_key is not None or partition_key_regexp_pattern is not None:
+            raise UnsupportedArgument("partition_key", "assets have no partitions; filter on the event's extra")
         if after is None and before is None and not extra:
             raise ValueError("Give after, before or extra, or any event of the past would do")
         if count_policy not in ("minimum", "exact"):

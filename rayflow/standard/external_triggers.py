@@ -11,6 +11,7 @@ from rayflow.protocol.requests import FindInstances, FindRuns, FindTasks, Reques
 from rayflow.protocol.work import RunInfo
 from rayflow.runtime.link import current_link
 from rayflow.sdk.triggers import BaseTrigger, TriggerEvent, classpath_of
+from rayflow.standard.exceptions import ExternalTaskGroupNotFoundError
 from rayflow.standard.waiting import poll
 from rayflow.timetables.base import plain_time
 
@@ -74,9 +75,9 @@ class WorkflowTrigger(BaseTrigger):
         """The event, if it is due. This blocks."""
         try:
             runs = find_runs(self.external_dag_id, self.run_ids, self.logical_dates)
-            states = [state for run in runs for state in self._states_in(run)]
         except NotFound:
-            return None  # The DAG or group may yet be deployed.
+            return None  # The DAG may yet be deployed.
+        states = [state for run in runs for state in self._states_in(run)]
         wanted = len(set(self.run_ids or map(plain_time, self.logical_dates or ())))
         if any(state in (self.failed_states or ()) for state in states):
             status = "failed"
@@ -90,7 +91,10 @@ class WorkflowTrigger(BaseTrigger):
 
     def _states_in(self, run: RunInfo) -> list[str | None]:
         if self.external_task_group_id:
-            task_ids = tuple(ask(FindTasks(dag_id=self.external_dag_id, group_id=self.external_task_group_id)))
+            try:
+                task_ids = tuple(ask(FindTasks(dag_id=self.external_dag_id, group_id=self.external_task_group_id)))
+            except NotFound as error:
+                raise ExternalTaskGroupNotFoundError(str(error)) from None
         elif self.external_task_ids:
             task_ids = tuple(self.external_task_ids)
         else:

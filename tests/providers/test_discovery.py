@@ -7,7 +7,7 @@ from types import ModuleType
 
 import pytest
 
-from rayflow import DAG, Connection, EmptyOperator, airflow_names, task
+from rayflow import DAG, Connection, EmptyOperator, ObjectStoragePath, airflow_names, task
 from rayflow.airflow_names.for_providers import add_deprecated_classes
 from rayflow.exceptions import AirflowConfigException, AirflowException, DefinitionError
 from rayflow.sdk import providers
@@ -93,3 +93,18 @@ def test_alerts_use_the_configured_backend_and_templates(monkeypatch, tmp_path):
         ("a@example.com", "Figures"),
         (["ops@example.com"], "report: two Bcc: lines"),
     ]
+
+
+def test_a_storage_path_is_not_moved_into_itself_or_copied_as_a_folder_unasked(tmp_path):
+    folder = ObjectStoragePath(f"memory://{tmp_path}/in")
+    (folder / "a.txt").write_text("kept")
+
+    for act, error in (
+        (lambda: folder.move(folder / "below", recursive=True), ValueError),
+        (lambda: (folder / "a.txt").move(folder), OSError),
+        (lambda: folder.move(tmp_path), IsADirectoryError),
+    ):
+        with pytest.raises(error):
+            act()
+
+    assert (folder / "a.txt").read_text() == "kept"

@@ -32,6 +32,7 @@ def test_an_external_sensor_ends_as_what_it_watches(deferrable):
         ExternalTaskSensor(task_id="no_run", allowed_states=["running"], execution_delta=timedelta(1), timeout=0.1)
         ExternalTaskSensor(task_id="no_task", external_task_id="absent", timeout=0.1, soft_fail=True)
         ExternalTaskSensor(task_id="checked", external_task_id="absent", check_existence=True)
+        ExternalTaskSensor(task_id="no_group", external_task_group_id="absent")
         with TaskGroup("good"):
             work.expand(item=[1, 2])
         work.expand(item=[1, 0])
@@ -43,7 +44,8 @@ def test_an_external_sensor_ends_as_what_it_watches(deferrable):
 
     assert ended("success") == {"task", "group", "run"}
     assert ended("skipped") == {"soft", "skips", "no_task"}
-    assert ended("failed") == {"one_failed", "not_all", "no_run", "checked"}
+    assert ended("failed") == {"one_failed", "not_all", "no_run", "checked", "no_group"}
+    assert "has no task group 'absent'" in run.get_task_instance("no_group").error
     assert "has no task 'absent'" in run.get_task_instance("checked").error
     assert run.result("task", "external_run_ids") == [run.run_id]
 

@@ -12,10 +12,11 @@ from traceback import TracebackException
 from types import CodeType, ModuleType
 from typing import NamedTuple
 
-from rayflow import airflow_names
+from rayflow import airflow_names, extensions
 from rayflow.exceptions import DefinitionError, UnsupportedArgument
 from rayflow.sdk.building import PACKAGE_FOLDER, building
 from rayflow.sdk.dag import DAG
+from rayflow.sdk.masking import redact
 
 MODULE_PREFIX = "rayflow_dag_"
 
@@ -43,10 +44,12 @@ def load_file(path: Path, folder: Path, only: str | None = None) -> LoadedFile:
     module.__file__ = file
     sys.modules[module.__name__] = module
     try:
+        extensions.installed()
         with building.reading(file, only) as registered:
             exec(_compile(file, Path(file).read_bytes()), vars(module))
         found = [*registered, *(value for value in vars(module).values() if issubclass(type(value), DAG))]
         dags = _by_id([dag for dag in found if only in (None, dag.dag_id)], file)
+        dags = {dag_id: dag for dag_id, dag in dags.items() if extensions.apply(dag)}
         if only is None:
             for dag in dags.values():
                 dag.validate()
@@ -82,7 +85,7 @@ def _by_id(found: list[DAG], file: str) -> dict[str, DAG]:
 
 def _load_error(error: BaseException, file: str) -> LoadError:
     if isinstance(error, DefinitionError):
-        return LoadError(error.message, error.file or file, error.line)
+        return LoadError(redact(error.message), error.file or file, error.line)
     report = TracebackException.from_exception(error)
     _keep_user_frames(report)
     line = next((frame.lineno for frame in reversed(report.stack) if frame.filename == file), None)
@@ -94,7 +97,7 @@ def _load_error(error: BaseException, file: str) -> LoadError:
         message = str(error)
     else:
         message = f"{type(error).__name__}: {error}"
-    return LoadError(message, file, line, "".join(report.format()))
+    return LoadError(redact(message), file, line, redact("".join(report.format())))
 
 
 def _keep_user_frames(report: TracebackException) -> None:

@@ -7,6 +7,10 @@ def listed(module: str, names: str) -> dict[str, str]:
 
 PUBLIC: dict[str, str] = {
     **listed("rayflow.sdk.asset_decorator", "asset"),
+    **listed("rayflow.extensions.plugins", "AirflowPlugin"),
+    **listed("rayflow.secrets.backends", "BaseSecretsBackend"),
+    **listed("rayflow.sdk.masking", "mask_secret"),
+    **listed("rayflow.sdk.state_stores", "NEVER_EXPIRE"),
     **listed("rayflow.sdk.assets", "Asset AssetAlias AssetAll AssetAny AssetWatcher Dataset Metadata"),
     **listed("rayflow.sdk.branching", "BaseBranchOperator BranchMixIn SkipMixin"),
     **listed("rayflow.sdk.connection", "Connection"),

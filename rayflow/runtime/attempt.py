@@ -13,8 +13,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rayflow import exceptions
+from rayflow import exceptions, extensions
 from rayflow.errors import NotFound
+from rayflow.extensions import listeners, plugins, policies
 from rayflow.protocol.requests import Link, Spill
 from rayflow.protocol.work import RETURN_KEY, Assignment, Failed, Outcome, Rescheduled, Skipped, Succeeded, Value
 from rayflow.runtime import reports, values, waiting
@@ -25,10 +26,11 @@ from rayflow.runtime.task_instance import TaskInstance
 from rayflow.runtime.xcoms import Memory, XComs
 from rayflow.sdk.assets import Metadata
 from rayflow.sdk.context import use_context
-from rayflow.sdk.masking import redact
+from rayflow.sdk.masking import known_secrets, redact
 from rayflow.sdk.operator import BaseOperator
 from rayflow.sdk.params import process_params
 from rayflow.sdk.retry_policy import RetryAction, consult
+from rayflow.states import TaskInstanceState as State
 from rayflow.timetables.base import plain_time
 
 _FINAL = (exceptions.AirflowFailException, exceptions.AirflowSensorTimeout, exceptions.AirflowTaskTerminated)
@@ -53,6 +55,8 @@ class Attempt:
         self._resume: waiting.Resume | None = None
         self._sensor: waiting.SensorState | None = None
         self._rendered: bytes | None = None
+        self._masked: tuple[str, ...] = ()  # The secrets that were known when that was made.
+        self._extensions = extensions.installed()
 
     def run(self) -> Outcome:
         with use_context(self.context):
@@ -62,6 +66,8 @@ class Attempt:
                 outcome = self._settle(error)
             if self._stopper.close() and not isinstance(outcome, Failed):
                 outcome = self._fail(stopped())  # `on_kill` may have made it return early, as if it were done.
+            if self._extensions.listeners:
+                listeners.tell("before_stopping", component=self.ti)
             return self._annotate(outcome)
 
     def release(self) -> None:
@@ -73,9 +79,11 @@ class Attempt:
         del self.ti.pause
 
     def _steps(self) -> Outcome:
+        if self._extensions.listeners:
+            listeners.tell("on_starting", component=self.ti)
         self.prepare()
         self._restore()
-        self._rendered = reports.rendered_fields(self.task)
+        self._rendered, self._masked = reports.rendered_fields(self.task), known_secrets()
         self._label(final=False)
         self._stopper.on_stop = self._kill
         self._before_execute()
@@ -95,6 +103,10 @@ class Attempt:
         self.task = ti.task = context["task"] = self.task.for_attempt(context)
         context["inlets"], context["outlets"] = self.task.inlets, self.task.outlets
         os.environ.update(context_variables(ti, context))
+        if self._extensions.policies:
+            os.environ.update(policies.context_variables(self._extensions.policies, context))
+        if self._extensions.links:
+            plugins.add_links(self._extensions.links, self.task)
         self.task.render_template_fields(context)
 
     def _restore(self) -> None:
@@ -114,6 +126,8 @@ class Attempt:
         task, context = self.task, self.context
         if self._resume is not None and not self._is_after_deferral:
             return  # A paused sensor goes on as if it had only slept.
+        if self._extensions.listeners:
+            listeners.tell("on_task_instance_running", previous_state=State.QUEUED, task_instance=self.ti)
         if task._pre_execute_hook is not None:
             self._finish_call(task._pre_execute_hook(context))
         self._finish_call(task.pre_execute(context))
@@ -256,6 +270,8 @@ class Attempt:
             if task.overwrite_rtif_after_execution:
                 with self.loaded.logging_errors():
                     self._rendered = reports.rendered_fields(task)
+        if self._rendered and self._masked is not known_secrets():
+            self._rendered = reports.masked_again(self._rendered)
         label = self.ti.rendered_map_index
         label = None if label is None else redact(label)[:_LABEL_LIMIT]
         return replace(outcome, xcoms=outcome.xcoms | links, rendered=self._rendered, map_label=label)

@@ -18,8 +18,10 @@ from rayflow.runtime.loaded import Loaded
 from rayflow.runtime.task_instance import TaskInstance
 from rayflow.sdk import macros
 from rayflow.sdk.configuration import conf
+from rayflow.sdk.connection import Connection
 from rayflow.sdk.context import Context
 from rayflow.sdk.dag import DAG
+from rayflow.sdk.state_stores import AssetStateStore, TaskStateStore
 from rayflow.sdk.variable import Variable
 from rayflow.states import DagRunState
 from rayflow.timetables.base import in_utc
@@ -45,13 +47,15 @@ class _ByName:
             return default
 
 
-def _connection(conn_id: str) -> Any:
-    from rayflow.sdk.connection import Connection
-
-    return Connection.get(conn_id)
+def _connection(conn_id: str) -> Connection:
+    return Connection.get(conn_id)  # Looked up each time, so that a test's mock holds.
 
 
-_VARIABLES = {"value": _ByName(Variable.get), "json": _ByName(partial(Variable.get, deserialize_json=True))}
+def _variable(key: str, **options: Any) -> Any:
+    return Variable.get(key, **options)
+
+
+_VARIABLES = {"value": _ByName(_variable), "json": _ByName(partial(_variable, deserialize_json=True))}
 _CONNECTIONS = _ByName(_connection)
 _PREVIOUS_SUCCESS = {
     f"prev_{field}_success": field for field in ("start_date", "end_date", "data_interval_start", "data_interval_end")
@@ -88,6 +92,8 @@ def task_context(loaded: Loaded, ti: TaskInstance) -> Context:
         map_index_template=ti.task.map_index_template,
         inlet_events=InletEvents(ti),
         outlet_events=OutletEvents(),
+        task_state_store=TaskStateStore(ti.task_id, ti.map_index),
+        asset_state_store=AssetStateStore(ti.task.inlets, ti.task.outlets),
     )
     return context
 

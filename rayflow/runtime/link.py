@@ -12,8 +12,12 @@ _link: ContextVar[Link | None] = ContextVar("link", default=None)
 _process_link: Link | None = None
 
 
+def link_if_any() -> Link | None:
+    return _link.get() or _process_link
+
+
 def current_link() -> Link:
-    link = _link.get() or _process_link
+    link = link_if_any()
     if link is None:
         raise Unavailable("This needs the engine, which only a running task, callback or trigger can reach.")
     return link

@@ -15,7 +15,7 @@ import msgspec
 
 import rayflow
 from rayflow.runtime.values import preview
-from rayflow.sdk.masking import redact
+from rayflow.sdk.masking import MASK, is_sensitive, redact
 
 FIELD_LIMIT = 4096
 ERROR_LIMIT = 32 * 1024
@@ -65,6 +65,11 @@ def rendered_fields(task: Any) -> bytes | None:
     return None if is_blank else msgspec.json.encode(fields)
 
 
+def masked_again(rendered: bytes) -> bytes:
+    """For when the task has come by more secrets since."""
+    return msgspec.json.encode(redact(msgspec.json.decode(rendered)))
+
+
 class _Budget:
     """Turns one field into JSON, at a cost that does not grow with its size."""
 
@@ -74,6 +79,8 @@ class _Budget:
     def show(self, value: Any, name: str, depth: int = 0) -> Any:
         self._left -= 8
         kind = type(value)
+        if kind is int and is_sensitive(name):
+            return MASK
         if value is None or kind is bool or kind is float or (kind is int and abs(value) < 2**63):
             return value
         if depth < 20 and issubclass(kind, list | tuple | set | frozenset):

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TypeVar
 
+from rayflow import extensions
 from rayflow.errors import BadInput, RayflowError
 from rayflow.loading import LoadError
 from rayflow.protocol.requests import Link, Spill
@@ -178,6 +179,7 @@ class Runner:
             run.loaded = run.loaded or Loaded.live(self._live, code)
         elif run.loaded is None or run.loaded.stale:
             run.loaded = None
+            extensions.installed()  # What they do to the process lasts, unlike what the file does.
             self._current = fresh = Loaded(code, UserCode(str(folder.absolute())))
             fresh.execute(dag_id, self._stopper.guard)
             run.loaded = fresh

@@ -13,15 +13,18 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from rayflow import extensions
 from rayflow.protocol.requests import Link
 from rayflow.protocol.work import Assignment, Code, Fired, Trigger
 from rayflow.runtime import tagged_json, values
 from rayflow.runtime.link import use_link
+from rayflow.runtime.masked_streams import masked_streams
 from rayflow.runtime.reports import describe_error
 from rayflow.runtime.trigger_loop import TriggerLoop, is_stopped
 from rayflow.runtime.trigger_modules import SnapshotModules
@@ -62,6 +65,8 @@ class TriggerHost:
         # Checking out, importing and constructing all may block.
         self._builders = ThreadPoolExecutor(32, "trigger-builder")
         self._closed = threading.Event()
+        self._while_open = ExitStack()
+        self._while_open.enter_context(masked_streams())
         threading.Thread(target=self._watch, name="trigger-watchdog", daemon=True).start()
 
     def __len__(self) -> int:
@@ -107,6 +112,7 @@ class TriggerHost:
         self._builders.shutdown(wait=False, cancel_futures=True)
         for modules in list(self._modules.values()):
             modules.unload()
+        self._while_open.close()
 
     def _stop(self, key: str, *, killed: bool) -> None:
         if (wait := self._waits.pop(key, None)) and wait.loop:
@@ -179,6 +185,7 @@ class TriggerHost:
     def _build(self, wait: _Wait) -> tuple[SnapshotModules, BaseTrigger]:
         modules = self._modules_of(wait.code)
         with use_link(wait.link):
+            extensions.installed()  # The trigger's class may be in the plugins folder.
             cls = modules.find(*_module_and_name(wait.trigger), wait.code.file)
             return modules, _construct(cls, modules.loads(wait.trigger.kwargs, wait.code.file), wait.attempt)
 

@@ -8,6 +8,7 @@ from typing import Any
 from rayflow.protocol.requests import Spill
 from rayflow.protocol.work import Value
 from rayflow.runtime import items, tagged_json
+from rayflow.sdk.masking import known_secrets, mask_secret
 
 INLINE_LIMIT = 32 * 1024
 
@@ -59,7 +60,23 @@ def plain(value: Value, spill: Spill) -> Any:
 
 def dumps(value: object) -> bytes:
     """Bytes that the engine only keeps: a trigger's arguments, its event, what a task needs to resume."""
-    return b"".join(_pickle(value))
+    data = b"".join(_pickle(value))
+    # Whichever process loads them must mask the secrets among them, though it never looked those up.
+    inside = sorted(secret for secret in known_secrets() if secret.encode(errors="replace") in data)
+    return b"".join(_pickle(_WithSecrets(inside, value))) if inside else data
+
+
+class _WithSecrets:
+    def __init__(self, secrets: list[str], value: object) -> None:
+        self._arguments = secrets, value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _masking, self._arguments
+
+
+def _masking(secrets: list[str], value: object) -> object:
+    mask_secret(secrets)
+    return value
 
 
 def loads(data: bytes | memoryview) -> Any:

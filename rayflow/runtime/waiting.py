@@ -8,11 +8,14 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
 from rayflow.exceptions import AirflowException, AirflowSkipException, TaskDeferred
 from rayflow.protocol.work import Deferred, Fired, Trigger
 from rayflow.runtime import values
 from rayflow.runtime.reach import Reach
 from rayflow.runtime.usercode import UserCode
+from rayflow.sdk.masking import redact
 from rayflow.sdk.operator import STRUCTURE
 from rayflow.sdk.triggers import BaseTaskEndEvent, TriggerEvent
 from rayflow.states import TaskInstanceState
@@ -51,7 +54,7 @@ def deferral(signal: TaskDeferred, lengths: dict[str, int], deadline: datetime |
     if (wake_at := getattr(trigger, "wake_at", None)) is not None:
         resume.wake_event, wait = trigger.wake_event(), {"wake_at": plain_time(wake_at)}
     elif (approval := getattr(trigger, "approval", None)) is not None:
-        wait = {"approval": approval}
+        wait = {"approval": replace(approval, subject=redact(approval.subject), body=redact(approval.body))}
     else:
         classpath, kwargs = trigger.serialize()
         wait = {"trigger": Trigger(classpath=classpath, kwargs=values.dumps(kwargs))}

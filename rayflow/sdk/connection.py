@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import json
 import logging
-import os
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from rayflow.exceptions import AirflowException, AirflowNotFoundException
 from rayflow.sdk.masking import mask_secret
-
-_PREFIX = "AIRFLOW_CONN_"
-_FIELDS = ("conn_id", "conn_type", "description", "host", "login", "password", "schema", "port")
+from rayflow.secrets import forms, sources
 
 
 class Connection:
-    EXTRA_KEY = "__extra__"  # In a URI's query, holds an extra that is more than a flat set of texts.
+    EXTRA_KEY = forms.EXTRA_KEY
 
     def __init__(
         self,
@@ -44,9 +40,8 @@ class Connection:
         if uri is not None:
             if any((conn_type, host, login, password, schema, port, extra)):
                 raise AirflowException("Give a connection either a uri or separate fields such as host, not both.")
-            self._read_uri(uri)
-        if self.password:
-            mask_secret([self.password, quote(self.password, safe="")])
+            vars(self).update(forms.from_uri(uri))
+        self._mask()
 
     def __repr__(self) -> str:
         return f"Connection(conn_id={self.conn_id!r}, conn_type={self.conn_type!r})"
@@ -54,19 +49,25 @@ class Connection:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Connection) and vars(self) == vars(other)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._mask()  # It may have come to another process.
+
     @classmethod
     def get(cls, conn_id: str) -> Connection:
-        for source in SOURCES:
-            if (connection := source(conn_id)) is not None:
-                mask_secret(connection.extra_dejson)
-                return connection
-        raise AirflowNotFoundException(f"Connection {conn_id!r} is not defined. Set {_PREFIX}{conn_id.upper()}.")
+        if found := sources.from_backends("get_connection", conn_id=conn_id):
+            Connection._mask(found)
+            return found  # type: ignore[no-any-return]
+        if (fields := sources.connection_fields(conn_id)) is not None:
+            return cls(conn_id, **fields)
+        name = sources.environment_name("CONN", conn_id)
+        raise AirflowNotFoundException(f"Connection {conn_id!r} is not defined. Add it to Rayflow, or set {name}.")
 
     get_connection_from_secrets = get  # Airflow 2's name.
 
     @classmethod
     async def async_get(cls, conn_id: str) -> Connection:
-        return cls.get(conn_id)
+        return await sources.off_the_loop(cls.get, conn_id)
 
     @classmethod
     def from_uri(cls, uri: str, conn_id: str | None = None) -> Connection:
@@ -74,50 +75,46 @@ class Connection:
 
     @classmethod
     def from_json(cls, value: str, conn_id: str | None = None) -> Connection:
-        fields = {**json.loads(value), "conn_id": conn_id}
-        if fields.get("conn_type"):
-            fields["conn_type"] = _type_name(fields["conn_type"])
-        fields["port"] = int(fields["port"]) if fields.get("port") else None
-        fields["extra"] = fields.get("extra") or None
-        return cls(**fields)
+        return cls(conn_id, **forms.from_mapping(json.loads(value)))
 
     @property
     def extra_dejson(self) -> dict[str, Any]:
+        return self.get_extra_dejson()
+
+    def get_extra_dejson(self, nested: bool = False) -> dict[str, Any]:
+        """With `nested`, values that are JSON text are parsed too."""
         try:
             extra: dict[str, Any] = json.loads(self.extra or "{}")
         except json.JSONDecodeError:
             logging.getLogger(__name__).error("The extra of connection %r is not JSON.", self.conn_id)
             return {}
+        for name, value in extra.items() if nested else ():
+            with suppress(ValueError, TypeError):
+                extra[name] = json.loads(value)
         return extra
+
+    async def aextra_dejson(self) -> dict[str, Any]:
+        return self.extra_dejson
 
     def get_password(self) -> str | None:
         return self.password
 
+    def set_password(self, value: str | None) -> None:
+        self.password = value
+        self._mask()
+
     def get_extra(self) -> str | None:
         return self.extra
 
-    def get_uri(self) -> str:
-        uri = f"{self.conn_type.lower().replace('_', '-')}://" if self.conn_type else "//"
-        protocol, separator, host = (self.host or "").rpartition("://")
-        if protocol == self.conn_type:
-            host = self.host or ""
-        else:
-            uri += protocol + separator
-        user = quote(self.login or "", safe="")
-        if self.password is not None:
-            user += ":" + quote(self.password, safe="")
-        if user or (self.port and not host):
-            uri += user + "@"
-        uri += quote(host, safe="") + (f":{self.port}" if self.port else "")
-        path = "/" + quote(self.schema or "", safe="")
-        if not self.extra:
-            return uri + path if self.schema else uri
-        extra = self.extra_dejson
-        flat = extra and isinstance(extra, dict) and all(isinstance(value, str) for value in extra.values())
-        return f"{uri}{path}?{urlencode(extra if flat else {self.EXTRA_KEY: self.extra})}"
+    def set_extra(self, value: str | None) -> None:
+        self.extra = value
+        self._mask()
 
-    def to_dict(self, *, prune_empty: bool = False) -> dict[str, Any]:
-        fields = {name: getattr(self, name) for name in _FIELDS} | {"extra": self.extra_dejson}
+    def get_uri(self) -> str:
+        return forms.to_uri(self)
+
+    def to_dict(self, *, prune_empty: bool = False, validate: bool = True) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in ("conn_id", *forms.FIELDS)} | {"extra": self.extra_dejson}
         return {name: value for name, value in fields.items() if not (prune_empty and value in (None, {}))}
 
     def as_json(self) -> str:
@@ -128,47 +125,6 @@ class Connection:
 
         return hook_for(self, hook_params)
 
-    def _read_uri(self, uri: str) -> None:
-        scheme, separator, rest = uri.partition("://")
-        if not separator:
-            scheme, rest = "", uri.removeprefix("//")
-        # A host may carry a protocol of its own, as in http://https://example.com.
-        protocol, separator, address = rest.partition("://")
-        if not separator or not protocol.replace("+", "").isalnum():
-            protocol, separator, address = "", "", rest
-        parts = urlsplit("//" + address)
-        try:
-            self.port = parts.port
-        except ValueError:
-            # The text in the port's place is most often the start of a password, so it is not shown.
-            raise ValueError("its port is not a number; percent-encode any / ? or # in the password") from None
-        host = unquote(parts.hostname or "")
-        if "/" in host:  # A path, such as a socket's, in which case matters.
-            host = unquote(parts.netloc.rpartition("@")[2].partition(":")[0])
-        self.conn_type = _type_name(scheme.lower())
-        self.host = host and protocol + separator + host
-        self.schema = unquote(parts.path[1:])
-        self.login = parts.username and unquote(parts.username)
-        self.password = parts.password and unquote(parts.password)
-        if parts.query:
-            query = dict(parse_qsl(parts.query, keep_blank_values=True))
-            self.extra = query.get(self.EXTRA_KEY, json.dumps(query))
-
-
-def _type_name(scheme: str) -> str:
-    return "postgres" if scheme == "postgresql" else scheme.replace("-", "_")
-
-
-def _from_environment(conn_id: str) -> Connection | None:
-    name = _PREFIX + conn_id.upper()
-    text = os.environ.get(name, "").strip()
-    if not text:
-        return None
-    try:
-        return Connection.from_json(text, conn_id) if text.startswith("{") else Connection.from_uri(text, conn_id)
-    except (ValueError, TypeError) as error:
-        raise AirflowException(f"{name} does not hold a connection: {error}") from None
-
-
-# Where connections come from. The first that has the id wins.
-SOURCES: list[Callable[[str], Connection | None]] = [_from_environment]
+    def _mask(self) -> None:
+        mask_secret(self.password)
+        mask_secret(self.extra, "extra")

@@ -12,11 +12,11 @@ Context = dict[str, Any]
 
 # A decorated function may name these as parameters and leave them to be filled in.
 KNOWN_CONTEXT_KEYS = frozenset(
-    """conn dag dag_run data_interval_end data_interval_start ds ds_nodash exception
+    """asset_state_store conn dag dag_run data_interval_end data_interval_start ds ds_nodash exception
     expanded_ti_count inlet_events inlets logical_date macros map_index_template outlet_events outlets params
     partition_key prev_data_interval_end_success prev_data_interval_start_success prev_end_date_success
     prev_start_date_success reason run_id task task_instance task_instance_key_str task_reschedule_count
-    templates_dict test_mode ti triggering_asset_events try_number ts ts_nodash ts_nodash_with_tz
+    task_state_store templates_dict test_mode ti triggering_asset_events try_number ts ts_nodash ts_nodash_with_tz
     var""".split()  # noqa: SIM905
 )
 AIRFLOW_2_CONTEXT_KEYS = frozenset(
@@ -24,11 +24,6 @@ AIRFLOW_2_CONTEXT_KEYS = frozenset(
     prev_execution_date_success tomorrow_ds tomorrow_ds_nodash triggering_dataset_events yesterday_ds
     yesterday_ds_nodash""".split()  # noqa: SIM905
 )
-# Airflow would fill these in. With what to use instead.
-MISSING_CONTEXT_KEYS = {
-    "asset_state_store": "put the state in the extra of the asset's event, and read it from inlet_events",
-    "task_state_store": "keep what a retry needs in your own storage, under the run id and task id",
-}
 
 # For the whole process, not one thread: a task's own threads must see it too.
 _running: list[Context] = []

@@ -12,6 +12,8 @@ import dateutil.rrule
 import dateutil.tz
 import pendulum
 
+from rayflow import extensions
+
 __all__ = [
     "datetime",
     "datetime_diff_for_humans",
@@ -55,4 +57,6 @@ def __getattr__(name: str) -> object:
         import yaml
 
         return yaml
+    if not name.startswith("_") and name in (of_plugins := extensions.installed().macros):
+        return of_plugins[name]
     raise AttributeError(f"There is no macro {name!r}.")

@@ -1,43 +1,83 @@
 """Secrets that this process has seen, and their removal from text that leaves it."""
 
+import json
+import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 MASK = "***"
 
 _SHORTEST = 5  # Hiding shorter text would garble logs, and give the secret away by where the gaps are.
+_OWN_NAMES = os.environ.get("AIRFLOW__CORE__SENSITIVE_VAR_CONN_NAMES", "").split(",")
 _SENSITIVE_NAME = re.compile(
     r"pass(word|wd|phrase)|secret|token|(api|private|access)[-_. ]?key|authorization|keyfile_dict|service_account"
-    r"|connection_string|webhook_url|prox(y|ies)",
-    re.IGNORECASE,
+    r"|connection_string|webhook_url|prox(y|ies)"
+    + "".join(f"|{re.escape(name.strip().lower())}" for name in _OWN_NAMES if name.strip())
 )
 
-_lock = threading.Lock()
+_lock = threading.RLock()  # A signal handler may come by a secret too.
+_given: set[str] = set()
 _secrets: tuple[str, ...] = ()  # Longest first, so that a secret which contains another is hidden whole.
+_witness: Callable[[], None] | None = None
 
 
 def is_sensitive(name: object) -> bool:
-    return isinstance(name, str) and _SENSITIVE_NAME.search(name) is not None
+    return isinstance(name, str) and _SENSITIVE_NAME.search(name.lower()) is not None
+
+
+def known_secrets() -> tuple[str, ...]:
+    """In every form that is looked for. It is the same tuple until there is a new secret."""
+    return _secrets
+
+
+def on_new_secret(witness: Callable[[], None] | None) -> None:
+    """Have `witness` called before whoever came by a secret can print it."""
+    global _witness
+    _witness = witness
 
 
 def mask_secret(secret: object, name: str | None = None) -> None:
     """Hide `secret` from now on. With a `name`, and for a dict's values, only where the name is a sensitive one."""
-    global _secrets
-    if isinstance(secret, Mapping):
+    if isinstance(secret, str):
+        if secret in _given:
+            return
+        if name is None or is_sensitive(name):
+            _add(secret)
+        if secret.lstrip().startswith(("{", "[")) and is_sensitive(secret):
+            with suppress(ValueError, RecursionError):
+                mask_secret(json.loads(secret), "")
+    elif isinstance(secret, Mapping):
         for key, value in secret.items():
             mask_secret(value, name if is_sensitive(name) else str(key))
     elif isinstance(secret, list | tuple | set):
         for value in secret:
             mask_secret(value, name)
-    elif isinstance(secret, str) and (name is None or is_sensitive(name)):
-        # Logs are cut into lines, and a secret inside a printed container has its quotes and breaks escaped.
-        forms = {secret, repr(secret)[1:-1], *secret.splitlines()}
-        with _lock:
+    elif type(secret) is int:
+        mask_secret(str(secret), name)
+
+
+async def amask_secret(secret: object, name: str | None = None) -> None:
+    mask_secret(secret, name)
+
+
+def _add(secret: str) -> None:
+    global _secrets
+    data = secret.encode(errors="replace")
+    # Logs are cut into lines, and a secret is escaped inside a container, JSON, a URL or a shell command.
+    forms = {secret, secret.strip(), *secret.splitlines(), quote(data), quote(data, safe=""), quote_plus(data)}
+    forms |= {repr(secret)[1:-1], repr(f'{secret}"')[1:-2], repr(data)[2:-1], secret.replace("'", "'\"'\"'")}
+    forms |= {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+    with _lock:
+        if len(secret.strip()) >= _SHORTEST:
             new = {form for form in forms if len(form.strip()) >= _SHORTEST}.difference(_secrets)
-            if new:
-                _secrets = tuple(sorted([*_secrets, *new], key=len, reverse=True))
+            _secrets = tuple(sorted([*_secrets, *new], key=len, reverse=True))
+            if _witness:
+                _witness()
+        _given.add(secret)
 
 
 def redact(item: Any, name: str | None = None) -> Any:
@@ -54,3 +94,11 @@ def redact(item: Any, name: str | None = None) -> Any:
         hidden = [redact(value, name) for value in item]
         return hidden if isinstance(item, list) else tuple(hidden)
     return item
+
+
+def _new_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_new_lock)

@@ -7,13 +7,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rayflow.conf import schema_fault
-from rayflow.exceptions import AirflowException, DefinitionError, ParamValidationError, UnsupportedArgument
-from rayflow.sdk.context import MISSING_CONTEXT_KEYS
+from rayflow.exceptions import AirflowException, DefinitionError, ParamValidationError
 from rayflow.sdk.deadlines import DeadlineAlert
 from rayflow.sdk.graph import topological_order
 from rayflow.sdk.mapped import MappedOperator
 from rayflow.sdk.settings import whole_number
-from rayflow.sdk.signatures import parameters_of
 from rayflow.states import TriggerRule
 
 if TYPE_CHECKING:
@@ -94,9 +92,6 @@ def _check_task(dag: DAG, task: TaskNode) -> None:
         inputs += [task.expand_input] if isinstance(task, MappedOperator) else []
         if any(expand_input.producers for expand_input in inputs):
             raise ValueError("it is mapped over a task's output, so it must wait and its rule cannot be always.")
-    function = getattr(task, "python_callable", None)
-    for name in parameters_of(function).keywords.intersection(MISSING_CONTEXT_KEYS) if callable(function) else ():
-        raise ValueError(UnsupportedArgument(name, MISSING_CONTEXT_KEYS[name]))
     if task._task_params:
         _check_schemas(task.own_params)
 

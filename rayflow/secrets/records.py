@@ -59,7 +59,7 @@ def shown(record: Record) -> Record:
     return replace(record, password=record.password and MASK, extra=record.extra and _shown_json(record.extra))
 
 
-def restored(edited: Record, stored: Record) -> Record:
+def restored(edited: Record, stored: Any) -> Record:
     """An edit of what `shown` gave, with the stored secrets back wherever `***` was left standing."""
     if isinstance(edited, StoredVariable):
         return replace(edited, value=_restored_json(edited.value, stored.value))

@@ -10,13 +10,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from rayflow import extensions
 from rayflow.conf import check_conf
 from rayflow.errors import BadInput
 from rayflow.protocol.work import Code, RunInfo
+from rayflow.runtime.masked_streams import masked_streams
 from rayflow.runtime.process import ProcessState, undo
 from rayflow.runtime.runner import Runner
 from rayflow.sdk.compile import to_spec
 from rayflow.sdk.dag import DAG
+from rayflow.secrets.backends import files_first
 from rayflow.spec import DagSpec
 from rayflow.states import DagRunState, DagRunType
 from rayflow.testing.driver import Driver
@@ -26,11 +29,6 @@ from rayflow.timetables.base import plain_time
 __all__ = ["FinishedRun", "run_dag"]
 
 _NOW: Any = object()
-_INSTEAD = {
-    "conn_file_path": "set AIRFLOW_CONN_* in the environment",
-    "variable_file_path": "set AIRFLOW_VAR_* in the environment",
-    "use_executor": "use `rayflow run FILE`",
-}
 
 
 def run_dag(
@@ -41,18 +39,19 @@ def run_dag(
     *,
     mark_success_pattern: str | re.Pattern[str] | None = None,
     execution_date: datetime | None = None,
-    **unsupported: Any,
+    conn_file_path: str | None = None,
+    variable_file_path: str | None = None,
+    use_executor: bool = False,
 ) -> FinishedRun:
     """Run the DAG to its end, one task at a time. A failed run is returned, not raised.
 
     Tasks whose whole id matches `mark_success_pattern` succeed without running. Retries do not wait for their delay.
     The DAG's file is not executed again, so mocks hold, and tasks share its globals with the caller and each other.
     """
-    for name, value in unsupported.items():
-        if name not in _INSTEAD:
-            raise TypeError(f"dag.test() takes no argument {name!r}.")
-        if value:
-            raise BadInput(f"dag.test() does not support {name}: {_INSTEAD[name]}.")
+    if use_executor:
+        raise BadInput("dag.test() does not support use_executor: use `rayflow run FILE`.")
+    if not extensions.apply(dag):
+        raise BadInput(f"A cluster policy leaves DAG {dag.dag_id!r} out.")
     if logical_date is _NOW:
         logical_date = execution_date or run_after or datetime.now(UTC)
     spec = to_spec(dag)
@@ -63,7 +62,8 @@ def run_dag(
     logging_setup = before.changes()
     try:
         driver = Driver(spec, Code(snapshot="", file=file, origin=folder), info, runner)
-        return driver.run_to_end(None if mark_success_pattern is None else re.compile(mark_success_pattern))
+        with masked_streams(), files_first(variable_file_path, conn_file_path):
+            return driver.run_to_end(None if mark_success_pattern is None else re.compile(mark_success_pattern))
     finally:
         undo(logging_setup)
 

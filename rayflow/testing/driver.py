@@ -109,7 +109,9 @@ class Driver:
                 heapq.heappush(self._timers, (due, next(self._numbers), instance, instance.attempt_id))
             if (deferred := instance.memo.deferred) and deferred.wake_at is None:
                 emit = partial(self._note_fired, instance, instance.attempt_id)
-                if deferred.trigger is None:
+                if deferred.approval and deferred.approval.defaults and deferred.timeout_at:
+                    emit(Fired(status="timeout"))  # Nobody can answer, so the wait would change nothing.
+                elif deferred.trigger is None:
                     emit(Fired(status="error", error=_NOBODY))
                 else:
                     work = assignment(instance, self._code, self._world.info)

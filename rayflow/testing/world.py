@@ -12,6 +12,7 @@ from rayflow.protocol.requests import AssetEventInfo, InstanceInfo, Reply, Reque
 from rayflow.protocol.work import AssetEventDraft, RunInfo, Value
 from rayflow.rules.instances import Instance
 from rayflow.rules.run import Run
+from rayflow.testing.lookups import Lookup, Lookups
 
 
 class MemorySpill:
@@ -33,6 +34,7 @@ class World:
         self.info = info
         self.run = run
         self.spill = MemorySpill()
+        self.lookups = Lookups()
         self.asset_events: list[AssetEventInfo] = []
         self._xcoms: dict[tuple[str, int], dict[str, Value]] = {}
 
@@ -60,6 +62,8 @@ class World:
         self.asset_events.append(event)
 
     def answer(self, request: Request[Any], caller: Instance | None) -> Any:
+        if isinstance(request, Lookup):
+            return self.lookups.answer(request)
         dag_id = getattr(request, "dag_id", None) or self.info.dag_id
         this_run = dag_id == self.info.dag_id and getattr(request, "run_id", None) in (None, self.info.run_id)
         match request:

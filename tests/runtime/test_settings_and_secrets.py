@@ -1,6 +1,7 @@
 import pytest
 
 from rayflow import Connection, Variable
+from rayflow.errors import Unavailable
 from rayflow.exceptions import AirflowException
 from rayflow.sdk.masking import mask_secret, redact
 
@@ -37,10 +38,10 @@ def test_a_bad_connection_is_named_without_its_password(text, monkeypatch):
     assert "hidden" not in str(raised.value)
 
 
-def test_a_missing_variable_is_a_key_error_and_setting_one_is_refused():
+def test_a_missing_variable_is_a_key_error_and_setting_one_needs_the_engine():
     with pytest.raises(KeyError, match="AIRFLOW_VAR_ABSENT"):
         Variable.get("absent")
-    with pytest.raises(AirflowException, match="not supported"):
+    with pytest.raises(Unavailable, match="needs the engine"):
         Variable.set("absent", "1")
 
 

@@ -259,14 +259,10 @@ class Attempt:
 
     def _annotate(self, outcome: Outcome) -> Outcome:
         """Add what pages show about the attempt, however it ended."""
-        task, links = self.task, {}
+        task = self.task
         if task is not self.loaded.dag.task_dict[self.ti.task_id]:
-            if publish_links := getattr(task, "publish_links", None):
-                with self.loaded.logging_errors():
-                    publish_links(self.context)
-            for link in () if publish_links else task.operator_extra_links:
-                with self.loaded.logging_errors():
-                    links[link.xcom_key] = self.xcoms.encode(link.xcom_key, link.get_link(task, ti_key=self.ti.key))
+            with self.loaded.logging_errors():
+                task.publish_links(self.context)
             if task.overwrite_rtif_after_execution:
                 with self.loaded.logging_errors():
                     self._rendered = reports.rendered_fields(task)
@@ -274,7 +270,7 @@ class Attempt:
             self._rendered = reports.masked_again(self._rendered)
         label = self.ti.rendered_map_index
         label = None if label is None else redact(label)[:_LABEL_LIMIT]
-        return replace(outcome, xcoms=outcome.xcoms | links, rendered=self._rendered, map_label=label)
+        return replace(outcome, rendered=self._rendered, map_label=label)
 
     # Called from users' code, or beside it
 

@@ -17,9 +17,9 @@ class Places(NamedTuple):
 
 
 def find() -> Places | None:
-    home = os.environ.get("AIRFLOW_HOME") or os.environ.get("RAYFLOW_HOME") or "~/.rayflow"
-    plugins = os.environ.get("AIRFLOW__CORE__PLUGINS_FOLDER") or os.path.join(home, "plugins")
-    places = Places(_folder(plugins), _folder(os.path.join(home, "config")), entry_points())
+    home = os.environ.get("AIRFLOW_HOME", "")
+    plugins = os.environ.get("AIRFLOW__CORE__PLUGINS_FOLDER") or (home and f"{home}/plugins")
+    places = Places(_folder(plugins), _folder(home and f"{home}/config"), entry_points())
     return places if any(places) or PathFinder.find_spec(LOCAL_SETTINGS) else None
 
 
@@ -51,5 +51,5 @@ def _metadata_folders(folder: str) -> list[str]:
 
 
 def _folder(path: str) -> str | None:
-    path = os.path.abspath(os.path.expanduser(path))
-    return path if os.path.isdir(path) else None
+    path = os.path.expanduser(path)
+    return os.path.abspath(path) if os.path.isdir(path) else None

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NoReturn, TypeVar
@@ -13,6 +14,7 @@ from rayflow.runtime import reports
 T = TypeVar("T")
 
 _WAKE = signal.SIGURG  # Ignored by default and by nearly all programs, so a late one harms nothing.
+_WAKE_TRIES = 20
 
 
 @contextmanager
@@ -68,8 +70,12 @@ class Stopper:
             on_stop, self.on_stop = self.on_stop, None
             if on_stop:
                 on_stop()
-        if self._listening:
+        # A signal that comes just before the main thread enters a system call does not cut that call short.
+        for _ in range(_WAKE_TRIES if self._listening else 0):
             signal.pthread_kill(threading.main_thread().ident or 0, _WAKE)
+            if not (self.requested and self._inside):
+                return
+            time.sleep(0.01)
 
     def close(self) -> bool:
         """Let an `on_stop` that has begun end, and allow no later one. Returns whether a stop was asked for."""

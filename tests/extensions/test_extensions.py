@@ -15,8 +15,9 @@ FLOW = "from airflow.sdk import DAG, BaseOperator, Variable, task\n"
 
 
 @pytest.fixture
-def write(home, tmp_path, monkeypatch):
+def write(tmp_path, monkeypatch):
     """Writes files under a folder that has `home`, `dags`, and `site` for packages. Nothing is loaded yet."""
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "home"))
     monkeypatch.setattr(extensions, "_ready", None)
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "site")])
     discovery.entry_points.cache_clear()

@@ -41,12 +41,13 @@ class Plugin(AirflowPlugin):
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
 def site(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("secrets")
-    (folder / "home" / "plugins").mkdir(parents=True)
-    (folder / "home" / "plugins" / "ears.py").write_text(PLUGIN)
+    (folder / "plugins").mkdir()
+    (folder / "plugins" / "ears.py").write_text(PLUGIN)
     url = f"sqlite:///{folder / 'home' / 'rayflow.db'}"
     if request.param == "postgresql":
         url = request.getfixturevalue("postgres").new_database()
-    with start_server(folder, "shards = 1", RAYFLOW_DATABASE_URL=url) as server, closing(Database(url)) as database:
+    env = {"RAYFLOW_DATABASE_URL": url, "AIRFLOW_HOME": str(folder)}
+    with start_server(folder, "shards = 1", **env) as server, closing(Database(url)) as database:
         vault = Vault(Settings().model_copy(update={"home": folder / "home"}))
         with database.write() as connection:
             vault.put(connection, [StoredConnection(conn_id="db", conn_type="postgres", password=SECRET + "-2")])
@@ -125,7 +126,7 @@ def test_no_secret_is_shown_or_kept_whatever_a_task_does_with_it(site, play):
             def gate():
                 wait_for()
             command = "echo a {{ var.value.api_token }} {{ conn.db.password }}"
-            gate() >> BashOperator(task_id="bash", bash_command=command)
+            gate() >> BashOperator(task_id="bash", bash_command=command, do_xcom_push=False)
 
             @task(map_index_template="{{ var.value.api_token }}", on_failure_callback=lambda c: print(c["exception"]))
             def loud(_):

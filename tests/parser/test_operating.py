@@ -4,11 +4,14 @@ import pytest
 from sqlalchemy import delete, insert
 
 from rayflow.errors import NotFound
+from rayflow.protocol.lookups import StoredConnection, StoredVariable
+from rayflow.settings import load_settings
 from rayflow_storage import catalog, dags, schema
 from rayflow_storage.files import Files
 from rayflow_storage.ownership import Ownership
 from rayflow_storage.snapshots import source_text
 from rayflow_storage.tables import metadata
+from rayflow_storage.vault import Vault
 from tests.support.wait import until
 
 
@@ -99,3 +102,36 @@ def test_a_requested_import_is_timed_and_brings_a_deleted_dag_back(project):
     until(lambda: project.row("a"))
     with project.database.read() as connection:
         assert source_text(Files(project.settings.storage_url), dags.get(connection, "a").version.code) == text
+
+
+def test_top_level_code_gets_its_teams_variables_and_connections_but_never_the_key(project, monkeypatch):
+    monkeypatch.setenv("RAYFLOW_FERNET_KEY", "a" * 43 + "=")
+    monkeypatch.setenv("RAYFLOW_DATABASE_URL", project.settings.database_url.get_secret_value())
+    schema.prepare(project.database)
+    add(project, "team", name="data", folders=["data"], is_private=False)
+    vault = Vault(load_settings())
+    with project.database.write() as connection:
+        vault.put(connection, [StoredVariable(key="table", value="sales", team="data")])
+        vault.put(connection, [StoredConnection(conn_id="db", conn_type="generic", password="hunter2")])
+    sdk = "import os; from airflow.sdk import Connection, Variable"
+    for file in ("data/ours.py", "theirs.py"):
+        project.write_dag(file, before=sdk, task="task_id=Variable.get('table', 'unknown')")
+    project.write_dag("sets.py", before=f"{sdk}; Variable.set('seen', [n for n in os.environ if 'RAYFLOW_' in n])")
+    project.write_dag("leaks.py", before=f"{sdk}; raise ValueError(Connection.get('db').password)")
+
+    project.start()
+
+    assert [project.current(dag_id)[0].tasks[0].task_id for dag_id in ("ours", "theirs")] == ["sales", "unknown"]
+    assert project.errors()["leaks.py"].message == "ValueError: ***" and "hunter2" not in str(project.errors())
+    with project.database.read() as connection:
+        assert vault.get(connection, StoredVariable, "seen").value == "[]"
+
+
+def test_a_changed_policy_is_applied_at_the_next_start(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
+    project.write_dag("a.py")
+    (config := tmp_path / "config").mkdir()
+    for tag in ("first", "second"):
+        (config / "airflow_local_settings.py").write_text(f"def dag_policy(dag):\n    dag.tags = {{{tag!r}}}")
+        project.start()
+        assert [row.name for row in project.rows("dag_tag")] == [tag]

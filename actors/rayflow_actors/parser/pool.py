@@ -161,7 +161,6 @@ class Pool:
         environment = {"PYTHONHASHSEED": "0"} | {
             name: value for name, value in os.environ.items() if not name.upper().startswith(("RAYFLOW_", "RAY_AUTH"))
         }
-        environment["RAYFLOW_HOME"] = str(self._settings.home)  # Plugins and policies lie there.
         self._server = subprocess.Popen(
             [sys.executable, "-P", "-m", "rayflow_actors.parser.forkserver"],
             stdin=subprocess.PIPE,

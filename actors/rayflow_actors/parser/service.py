@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import TypeVar
 
 from rayflow.errors import Unavailable
@@ -19,6 +18,7 @@ from rayflow_actors.gateway import Gateway
 from rayflow_actors.parser.files import without_trespass
 from rayflow_actors.parser.ledger import Ledger, Update
 from rayflow_actors.parser.pool import ParsedFile, Pool
+from rayflow_actors.parser.setup import setup_digest
 from rayflow_actors.parser.sources.base import Source
 from rayflow_actors.parser.timer import Timer
 from rayflow_actors.parser.tree import WATCHED, Tree
@@ -27,7 +27,7 @@ from rayflow_storage import catalog, dags, schema, sweeps
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
 from rayflow_storage.ownership import Ownership
-from rayflow_storage.snapshots import SnapshotWriter, digest_of
+from rayflow_storage.snapshots import SnapshotWriter
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -134,8 +134,7 @@ class Parser:
         self._writer = SnapshotWriter(files)
         self._tree = Tree(self._folder, self._settings, WATCHED, self._writer.keep)
         self._tree.require(path for file, record in records.items() for path in code_of(file, record.inputs))
-        setup = [version("rayflow"), sorted(self._settings.queues)]
-        self._ledger = Ledger(self._tree, digest_of(ascii(setup).encode())[:16], records)
+        self._ledger = Ledger(self._tree, setup_digest(self._settings), records)
         for file in records:
             self._timer.add(file, time.monotonic())
         self._step({""}, [])

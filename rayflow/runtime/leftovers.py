@@ -5,6 +5,9 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from rayflow.runtime.usercode import UserCode
 
@@ -52,10 +55,18 @@ def _live_children() -> set[int]:
     import psutil
 
     live = set()
-    for child in psutil.Process().children():
+    # Linux lists a thread's children. psutil finds them by reading about every process on the machine.
+    lists = list(Path("/proc/self/task").glob("*/children"))
+    for pid in _listed(lists) if lists else [child.pid for child in psutil.Process().children()]:
         try:
-            if child.status() != psutil.STATUS_ZOMBIE:
-                live.add(child.pid)
+            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                live.add(pid)
         except psutil.NoSuchProcess:
             continue
     return live
+
+
+def _listed(lists: list[Path]) -> Iterator[int]:
+    for path in lists:
+        with suppress(OSError):  # The thread has ended.
+            yield from map(int, path.read_bytes().split())

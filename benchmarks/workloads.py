@@ -14,7 +14,9 @@ from benchmarks import usage
 from benchmarks.systems.base import TIMEOUT, System
 from benchmarks.systems.by_rest import RestSystem
 from benchmarks.systems.rayflow import RayflowOnSqlite
+from tests.support.server import Server
 from tests.support.services import Web
+from tests.support.stored import store_connections
 from tests.support.wait import until
 
 T = TypeVar("T")
@@ -153,8 +155,10 @@ def provider(system: System) -> Iterator[Figure]:
     with Web() as web:
         web.routes["GET /ping"] = 200, "pong"
         system.prepare()
-        system.env["AIRFLOW_CONN_BENCH"] = f"http://ada:pass-phrase@127.0.0.1:{web.port}"
         system.launch(["provider"])
+        assert isinstance(system.rest, Server)
+        fields = {"conn_type": "http", "host": "127.0.0.1", "port": web.port, "login": "ada", "password": "pass-phrase"}
+        store_connections(system.rest, {"bench": fields})
         samples = [sample for run in _warm(system, added, system.sizes.repeats) for sample in run]
     yield Figure("Added to an HttpOperator's own work, ms", samples, note=f"{len(steps)} tasks")
 

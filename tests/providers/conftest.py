@@ -1,6 +1,5 @@
 """One installation, whose connections all lead to servers on loopback."""
 
-import json
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -8,6 +7,7 @@ import pytest
 
 from tests.support.services import Web, serve_mail, serve_ssh
 from tests.support.stage import Play, start_server
+from tests.support.stored import store_connections
 
 SSH_PASSWORD, HTTP_PASSWORD = "ssh-pass-phrase", "http-pass-phrase"
 
@@ -45,8 +45,7 @@ def server(services, tmp_path_factory):
         "smtp_default": smtp,
         "slack": slack,
     }
-    env = {f"AIRFLOW_CONN_{name.upper()}": json.dumps(fields) for name, fields in connections.items()}
-    env |= dict.fromkeys(("AIRFLOW_CONN_DB", "AIRFLOW_CONN_DIGEST_DB"), services.database_url)
+    env = dict.fromkeys(("AIRFLOW_CONN_DB", "AIRFLOW_CONN_DIGEST_DB"), services.database_url)
     env |= {"AIRFLOW_VAR_DIGEST_BUCKET": "digests", "AIRFLOW_VAR_DIGEST_RECIPIENT": "readers@example.com"}
     # Whatever does not use a connection's own endpoint and keys comes to the web server, and never to AWS.
     env |= {
@@ -58,6 +57,7 @@ def server(services, tmp_path_factory):
         "SSH_AUTH_SOCK": "",
     }
     with start_server(tmp_path_factory.mktemp("providers"), **env) as running:
+        store_connections(running, connections)
         yield running
 
 

@@ -27,7 +27,7 @@ from tests.support.rest import Rest
 RECORD = peers.PEERS / f"examples-on-airflow-{date.today()}.json"  # One example looks at the day of the week.
 LOGICAL_DATE = "2026-09-15T12:34:56+00:00"  # A weekday: one example sleeps for an hour at weekends.
 LIBRARIES = ["httpx2"]  # What the examples import and Rayflow's own environment lacks.
-LONGEST_TASK, SETTLED_AFTER = 70, 25  # Seconds.
+LONGEST_TASK, SETTLED_AFTER = 150, 25  # Seconds. On Airflow, two sensors in a row sleep for a minute between pokes.
 
 NOT_RUN = {
     **dict.fromkeys(("example_dag_decorator", "example_retry_policy"), "calls a web service"),

@@ -53,6 +53,7 @@ def render(key, ds=None):
 with DAG(
     "daily_digest",
     schedule="@daily",
+    max_active_runs=1,
     start_date=datetime(2024, 1, 1, tzinfo=UTC),
     default_args={"retries": 2, "retry_delay": timedelta(minutes=1)},
 ):

@@ -45,12 +45,6 @@ def context_to_airflow_vars(context: Any, in_env_var_format: bool = False) -> di
     return variables if in_env_var_format else {name.lower().replace("_", ".", 2): x for name, x in variables.items()}
 
 
-def pod_mutation_hook(pod: Any) -> None:
-    """The cluster policy of that name."""
-    if hook := getattr(sys.modules.get("airflow_local_settings"), "pod_mutation_hook", None):
-        hook(pod)
-
-
 def clear_task_instances(*args: Any, **kwargs: Any) -> None:
     """Databricks' operators import this for a page of Airflow's, and do not call it."""
     raise UnsupportedArgument("clear_task_instances", "tasks have no access to the database; use the REST API")

@@ -104,15 +104,3 @@ def patch_environ(new_env_variables: Mapping[str, str]) -> Iterator[None]:
         for name in new_env_variables:
             os.environ.pop(name, None)
         os.environ.update(before)
-
-
-class AirflowPlugin:
-    """Timetables need no registering, so a plugin that lists only those has nothing to do. Any other is refused."""
-
-    def __init_subclass__(cls) -> None:
-        for name, value in vars(cls).items():
-            if value and not name.startswith("_") and name not in ("name", "timetables"):
-                raise TypeError(
-                    f"Rayflow does not load plugins, so {cls.__name__}.{name} would have no effect. Import operators, "
-                    "hooks and timetables directly; use user_defined_macros for macros and callbacks for listeners."
-                )

@@ -224,10 +224,6 @@ class BaseOperatorLink:
     operators: ClassVar[Sequence[type[BaseOperator]]] = ()
     name: str
 
-    @property
-    def xcom_key(self) -> str:
-        return f"_link_{type(self).__name__}"
-
     def get_link(self, operator: BaseOperator, *, ti_key: Any) -> str:
         raise NotImplementedError
 

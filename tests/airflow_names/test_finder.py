@@ -83,13 +83,6 @@ def test_installed_providers_are_reached_but_installed_airflow_is_not(tmp_path):
     assert output.split() == [b"__main__", b"x", b"True"]
 
 
-def test_a_plugin_that_would_do_nothing_is_refused():
-    type("Timetables", (helpers.AirflowPlugin,), {"name": "t", "timetables": [object]})
-
-    with pytest.raises(TypeError, match=r"Listening\.listeners"):
-        type("Listening", (helpers.AirflowPlugin,), {"listeners": [object]})
-
-
 def test_prune_dict_drops_none_at_any_depth():
     value = {"a": None, "b": 0, "c": {"d": None}, "e": [None, ""], "f": []}
 

@@ -18,4 +18,4 @@ def store_connections(server: Server, connections: dict[str, dict[str, Any]]) ->
     ]
     url = server.env.get("RAYFLOW_DATABASE_URL", f"sqlite:///{server.home / 'rayflow.db'}")
     with closing(Database(url)) as database, database.write() as connection:
-        Vault(Settings(home=server.home)).put(connection, records)
+        Vault(Settings.model_construct(home=server.home)).put(connection, records)  # Not our own RAYFLOW_HOME.

@@ -10,7 +10,7 @@ import pytest
 import uvicorn
 
 from rayflow.settings import load_settings
-from rayflow_ui.access import Access
+from rayflow_ui.access import prepare_admin
 from rayflow_ui.app import create_app
 from rayflow_ui.backend import Backend
 from rayflow_ui.listening import listen
@@ -30,16 +30,16 @@ class Web(Rest):
 
 
 @contextmanager
-def serve_web(home: Path, database_url: str) -> Iterator[Web]:
+def serve_web(home: Path, database_url: str, **more_settings: object) -> Iterator[Web]:
     """Its `api` is logged in as the admin."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYFLOW_HOME", str(home))
         patch.setenv("RAYFLOW_DATABASE_URL", database_url)
-        settings = load_settings()
+        settings = load_settings().model_copy(update=more_settings)
     with closing(Backend(settings)) as backend, listen("127.0.0.1", 0) as listener:
         backend.gateway = backend.hasty_gateway  # No engine will come.
-        site = Site(backend, Access(backend.database))
-        site.access.prepare_admin(PASSWORD)
+        site = Site(backend)
+        prepare_admin(backend, PASSWORD)
         server = uvicorn.Server(uvicorn.Config(create_app(site), ws="none", lifespan="off", log_config=None))
         web = Web(site, listener.getsockname()[1])
         thread = threading.Thread(target=server.run, args=([listener],))

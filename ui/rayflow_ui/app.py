@@ -25,9 +25,9 @@ _HEADERS = [
 def create_app(site: Site) -> Starlette:
     api = create_api(site)
     # Not mounts, which would take their prefix off the paths in the OpenAPI document.
-    api_routes = [Route(path, api) for path in ("/api/{rest:path}", "/auth/{rest:path}", "/openapi.json")]
+    paths = ("/api/{rest:path}", "/auth/{rest:path}", "/openapi.json", "/docs", "/metrics")
     app = Starlette(
-        routes=[*api_routes, *web.ROUTES],
+        routes=[*(Route(path, api) for path in paths), *web.routes(site)],
         middleware=[Middleware(_with_safe_headers)],
         exception_handlers=web.ERROR_PAGES,
         max_body_size=MAX_BODY,

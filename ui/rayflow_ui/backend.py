@@ -8,13 +8,13 @@ from typing import Any
 
 from rayflow.errors import BadInput
 from rayflow.protocol.work import Value
-from rayflow.runtime import values
 from rayflow.settings import Settings
 from rayflow.spec import DagSpec
 from rayflow_actors.gateway import Gateway
 from rayflow_storage import dags, schema
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
+from rayflow_ui.journal import Journal
 
 
 class Backend:
@@ -28,13 +28,17 @@ class Backend:
         self.files = Files(settings.storage_url)
         self.gateway = Gateway(self.database)
         self.hasty_gateway = Gateway(self.database, patience=0)  # For callers that can do without the answer.
-        self.spec = lru_cache(maxsize=256)(self._read_spec)
+        self.journal = Journal(self.database)
+        self.spec = lru_cache(maxsize=1024)(self._read_spec)
 
     def plain(self, value: Value) -> Any:
         """An XCom as plain JSON, or its type and shape if it is a pickle."""
+        from rayflow.runtime import values
+
         return values.plain(value, _ReadOnlySpill(self.files))
 
     def close(self) -> None:
+        self.journal.flush()
         self.gateway.close()
         self.hasty_gateway.close()
         self.database.close()

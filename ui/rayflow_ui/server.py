@@ -10,7 +10,7 @@ import uvicorn
 
 from rayflow.settings import load_settings
 from rayflow_actors.children import Parent, serve
-from rayflow_ui.access import ADMIN, Access
+from rayflow_ui.access import ADMIN, prepare_admin
 from rayflow_ui.app import create_app
 from rayflow_ui.backend import Backend
 from rayflow_ui.listening import PARSER_DOWN, PARSER_UP, listen
@@ -19,9 +19,9 @@ from rayflow_ui.site import Site
 
 def main(parent: Parent, host: str, port: int) -> None:
     with listen(host, port) as listener, closing(Backend(load_settings())) as backend:
-        site = Site(backend, Access(backend.database))
+        site = Site(backend)
         given = backend.settings.admin_password
-        if password := site.access.prepare_admin(given.get_secret_value() if given else None):
+        if password := prepare_admin(backend, given.get_secret_value() if given else None):
             print(f"The password of user {ADMIN} is {password}", file=sys.stderr)
             print("It is not shown again. To choose another, set RAYFLOW_ADMIN_PASSWORD.", file=sys.stderr)
 

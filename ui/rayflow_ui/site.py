@@ -1,13 +1,16 @@
 """What the API and the pages share."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import HTTPConnection, Request
 
 from rayflow.errors import BadInput, Conflict, NotFound, RayflowError
-from rayflow_ui.access import Access, Forbidden, NotLoggedIn, TooManyAttempts
+from rayflow_ui import access
 from rayflow_ui.backend import Backend
+from rayflow_ui.operations.caller import Caller, Forbidden, NotLoggedIn, TooManyAttempts
 
 _STATUSES = {NotLoggedIn: 401, Forbidden: 403, NotFound: 404, Conflict: 409, TooManyAttempts: 429, BadInput: 400}
 
@@ -15,8 +18,16 @@ _STATUSES = {NotLoggedIn: 401, Forbidden: 403, NotFound: 404, Conflict: 409, Too
 @dataclass
 class Site:
     backend: Backend
-    access: Access
     parser_is_up: bool = False
+    _login_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def caller(self, token: str | None) -> Caller:
+        return await run_in_threadpool(access.authenticate, self.backend, token)
+
+    async def log_in(self, request: Request, name: str, password: str) -> str:
+        # Logins wait here, where they hold none of the threads that other requests need.
+        async with self._login_turn:
+            return await run_in_threadpool(access.log_in, self.backend, name, password, address_of(request))
 
 
 def site_of(request: HTTPConnection) -> Site:

@@ -1,48 +1,97 @@
 """Assets and their events."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, Text, literal, select, type_coerce
 
 from rayflow.errors import NotFound
-from rayflow_storage.listings.paging import Listing, Page, Record, between, equal, fetch, matches
-from rayflow_storage.listings.runs import Span
+from rayflow.rules.assets import event_keys
+from rayflow_storage.listings.paging import Bounds, Listing, Page, Record, equal, fetch, matches, within
 from rayflow_storage.tables.assets import asset, delivery, event, link
+from rayflow_storage.tables.dags import dag
 from rayflow_storage.tables.runs import run
+from rayflow_storage.teams import Sight
 
 
-def get(connection: Connection, asset_id: int) -> Record:
-    if row := connection.execute(select(asset).where(asset.c.id == asset_id)).first():
+def _own_keys() -> list[ColumnElement[str]]:
+    """`event_keys` of each row, in SQL."""
+    name, uri = type_coerce(asset.c.name, Text), type_coerce(asset.c.uri, Text)
+    return [literal("asset:") + name + "\n" + uri, literal("name:") + name, literal("uri:") + uri]
+
+
+def _is_linked(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    return select(link.c.key).where(link.c.key.in_(_own_keys()), *conditions).correlate(asset).exists()
+
+
+def _visible(seen: Sight) -> list[ColumnElement[bool]]:
+    """An asset is hidden if only hidden DAGs name it."""
+    hidden = seen.of_dag(link.c.dag_id)
+    return [_is_linked(*hidden) | ~_is_linked()] if hidden else []
+
+
+def get(connection: Connection, asset_id: int, seen: Sight) -> Record:
+    if row := connection.execute(select(asset).where(asset.c.id == asset_id, *_visible(seen))).first():
         return row
     raise NotFound(f"There is no asset {asset_id}.")
 
 
-def page_of(connection: Connection, page: Page, name_pattern: str | None, uri_pattern: str | None) -> Listing:
+def page_of(
+    connection: Connection,
+    page: Page,
+    seen: Sight,
+    name_pattern: str | None,
+    uri_pattern: str | None,
+    dag_ids: Collection[str],
+    only_active: bool,
+) -> Listing:
     query = select(asset).where(*matches(asset.c.name, name_pattern), *matches(asset.c.uri, uri_pattern))
-    orders = {name: asset.c[name] for name in ("id", "name", "uri", "created_at")}
-    return fetch(connection, query, page, orders, [asset.c.id])
+    if dag_ids:
+        query = query.where(_is_linked(link.c.dag_id.in_(dag_ids), *seen.of_dag(link.c.dag_id)))
+    query = query.where(*([_is_linked(*seen.of_dag(link.c.dag_id))] if only_active else _visible(seen)))
+    orders = dict(asset.c["id", "name", "uri", "created_at"].items())
+    return fetch(connection, query, page, orders, [asset.c.id], is_huge=True)
 
 
-def links(connection: Connection, keys: Collection[str]) -> Sequence[Record]:
-    return connection.execute(select(link).where(link.c.key.in_(keys)).order_by(link.c.dag_id, link.c.task_id)).all()
+def keys_of(row: Record) -> list[str]:
+    return event_keys(row.name, row.uri, ())
 
 
-def events(connection: Connection, page: Page, timestamp: Span, asset_id: int | None, **source: object) -> Listing:
-    """`source` has filters on the columns `source_*`."""
-    filters = equal((asset.c.id, asset_id), *((event.c[name], value) for name, value in source.items()))
+def links(connection: Connection, keys: Collection[str], seen: Sight) -> Sequence[Record]:
+    """Each with the `team` of its DAG."""
+    query = select(link, dag.c.team).join_from(link, dag, dag.c.dag_id == link.c.dag_id)
+    query = query.where(link.c.key.in_(keys), *seen.of_team(dag.c.team))
+    return connection.execute(query.order_by(link.c.dag_id, link.c.task_id)).all()
+
+
+def events(
+    connection: Connection,
+    page: Page,
+    seen: Sight,
+    *,
+    asset_id: int | None = None,
+    name_pattern: str | None = None,
+    source: Mapping[str, object],
+    bounds: Bounds,
+    consumed_by: int | None = None,
+) -> Listing:
+    """`source` has filters on the columns `source_*`, and `consumed_by` is a run's key."""
     query = (
         select(event, asset.c.id.label("asset_id"))
         .join_from(event, asset, (asset.c.name == event.c.name) & (asset.c.uri == event.c.uri))
-        .where(*filters, *between(event.c.timestamp, *timestamp))
+        .where(*equal((asset.c.id, asset_id), *((event.c[name], value) for name, value in source.items())))
+        .where(*matches(event.c.name, name_pattern), *within({"timestamp": event.c.timestamp}, bounds))
+        .where(*seen.of_dag(event.c.source_dag_id), *_visible(seen))
     )
-    orders = {name: event.c[name] for name in ("id", "timestamp", "source_dag_id", "source_run_id", "source_task_id")}
-    return fetch(connection, query, page, orders, [event.c.id])
+    if consumed_by is not None:
+        query = query.where(event.c.id.in_(select(delivery.c.event_id).where(delivery.c.run_key == consumed_by)))
+    orders = dict(event.c["id", "timestamp", "source_dag_id", "source_run_id", "source_task_id"].items())
+    return fetch(connection, query, page, orders, [event.c.id], is_huge=True)
 
 
-def consumers(connection: Connection, event_ids: Collection[int]) -> Sequence[Record]:
+def consumers(connection: Connection, event_ids: Collection[int], seen: Sight) -> Sequence[Record]:
     """The runs that these events have started, each with its `event_id`."""
     used = (
         select(delivery.c.event_id, delivery.c.run_key).where(delivery.c.event_id.in_(event_ids)).distinct().subquery()
     )
     query = select(used.c.event_id, run).join_from(used, run, run.c.key == used.c.run_key)
-    return connection.execute(query.order_by(run.c.key)).all()
+    return connection.execute(query.where(*seen.of_dag(run.c.dag_id)).order_by(run.c.key)).all()

@@ -1,13 +1,15 @@
 """Task instances, and what belongs to one."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, Table, and_, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, func, select
 
-from rayflow_storage.listings.paging import Listing, Page, Record, equal, fetch
-from rayflow_storage.tables.runs import approval, instance, job, log_chunk, run, xcom
+from rayflow.states import FINISHED
+from rayflow_storage.listings.paging import Bounds, Listing, Page, Record, among, equal, fetch, matches, within
+from rayflow_storage.tables.runs import approval, earlier_try, instance, instance_note, job, log_chunk, run, xcom
 
 Counts = dict[str, dict[str | None, int]]  # Instances by task id and state.
 
@@ -21,32 +23,81 @@ class InstanceKey(NamedTuple):
         return [table.c[name] == value for name, value in self._asdict().items()]
 
 
-_COLUMNS: list[Column[object]] = [column for column in instance.c if column.name != "memo"]
+def _same_instance(table: Table) -> ColumnElement[bool]:
+    return and_(*(instance.c[name] == table.c[name] for name in InstanceKey._fields))
+
+
+_COLUMNS: list[ColumnElement[Any]] = [
+    *(column for column in instance.c if column.name != "memo"),
+    select(instance_note.c.note).where(_same_instance(instance_note)).scalar_subquery().label("note"),
+]
+_TIMES = {"start_date": instance.c.started_at, "end_date": instance.c.ended_at}
 _ORDERS = {
-    **{name: instance.c[name] for name in ("task_id", "map_index", "state", "try_number")},
-    "start_date": instance.c.started_at,
-    "end_date": instance.c.ended_at,
+    **dict(instance.c["task_id", "map_index", "state", "try_number"].items()),
+    **_TIMES,
+    "id": instance.c.run_key,
+    "duration": instance.c.ended_at.op("-")(instance.c.started_at),
 }
+_RUN_ORDERS = dict(run.c["logical_date", "run_after"].items())
+_IDENTITY = list(instance.primary_key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Criteria:
+    task_ids: Collection[str] | None = None
+    map_indexes: Collection[int] = ()
+    try_numbers: Collection[int] = ()
+    states: Collection[str | None] = ()
+    bounds: Bounds = field(default_factory=dict)
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        found = among((instance.c.map_index, self.map_indexes), (instance.c.try_number, self.try_numbers))
+        if self.task_ids is not None:
+            found.append(instance.c.task_id.in_(self.task_ids))
+        if self.states:
+            named = instance.c.state.in_([state for state in self.states if state])
+            found.append(named | instance.c.state.is_(None) if None in self.states else named)
+        return found + within(_TIMES | _RUN_ORDERS, self.bounds)
 
 
 def page_of(
-    connection: Connection,
-    run_key: int,
-    page: Page,
-    task_id: str | None = None,
-    map_indexes: Collection[int] = (),
-    states: Collection[str | None] = (),
+    connection: Connection, run_key: int, page: Page, task_id: str | None = None, states: Collection[str | None] = ()
 ) -> Listing:
-    query = select(*_COLUMNS).where(instance.c.run_key == run_key, *equal((instance.c.task_id, task_id)))
-    if map_indexes:
-        query = query.where(instance.c.map_index.in_(map_indexes))
-    if states:
-        query = query.where(func.coalesce(instance.c.state, "").in_([state or "" for state in states]))
-    return fetch(connection, query, page, _ORDERS, [instance.c.task_id, instance.c.map_index])
+    wanted = Criteria(task_ids=None if task_id is None else [task_id], states=states)
+    return search(connection, page, wanted, [run.c.key == run_key], is_huge=False)
+
+
+def search(
+    connection: Connection, page: Page, wanted: Criteria, of_runs: Sequence[ColumnElement[bool]], *, is_huge: bool
+) -> Listing:
+    conditions = [*wanted.conditions(), *of_runs]
+    if wanted.states and FINISHED.isdisjoint(wanted.states) and None not in wanted.states:
+        # Only unfinished runs have such instances, and those runs have an index.
+        live = run.alias()
+        conditions.append(instance.c.run_key.in_(select(live.c.key).where(live.c.ended_at.is_(None))))
+    query = select(*_COLUMNS).where(*conditions)
+    orders = {name.removeprefix("-") for name in page.order_by}
+    if of_runs or wanted.bounds or not orders.isdisjoint(_RUN_ORDERS):
+        query = query.join_from(instance, run, run.c.key == instance.c.run_key)
+    return fetch(connection, query, page, _ORDERS | _RUN_ORDERS, _IDENTITY, is_huge=is_huge)
 
 
 def get(connection: Connection, key: InstanceKey) -> Record | None:
     return connection.execute(select(*_COLUMNS).where(*key.names(instance))).first()
+
+
+def get_many(connection: Connection, keys: Collection[InstanceKey]) -> dict[InstanceKey, Record]:
+    """Those that exist, and perhaps more."""
+    run_keys, task_ids, indexes = (set(each) for each in zip(*keys, strict=True)) if keys else ((), (), ())
+    query = select(*_COLUMNS).where(
+        instance.c.run_key.in_(run_keys), instance.c.task_id.in_(task_ids), instance.c.map_index.in_(indexes)
+    )
+    return {InstanceKey(row.run_key, row.task_id, row.map_index): row for row in connection.execute(query)}
+
+
+def earlier_tries(connection: Connection, of: InstanceKey) -> Sequence[Record]:
+    query = select(earlier_try).where(*of.names(earlier_try))
+    return connection.execute(query.order_by(earlier_try.c.try_number)).all()
 
 
 _COUNTS = (
@@ -79,13 +130,26 @@ def xcoms_of_run(connection: Connection, run_key: int) -> Iterator[Record]:
 
 
 def xcom_page(
-    connection: Connection, run_key: int, task_id: str, page: Page, key: str | None, map_index: int | None
+    connection: Connection,
+    run_key: int,
+    task_id: str | None,
+    page: Page,
+    key: str | None,
+    map_index: int | None,
+    key_pattern: str | None = None,
 ) -> Listing:
     query = select(*xcom.c["task_id", "map_index", "key", "pushed_at"]).where(
-        xcom.c.run_key == run_key, xcom.c.task_id == task_id, *equal((xcom.c.key, key), (xcom.c.map_index, map_index))
+        xcom.c.run_key == run_key,
+        *equal((xcom.c.task_id, task_id), (xcom.c.key, key), (xcom.c.map_index, map_index)),
+        *matches(xcom.c.key, key_pattern),
     )
     orders = {"key": xcom.c.key, "map_index": xcom.c.map_index, "timestamp": xcom.c.pushed_at}
-    return fetch(connection, query, page, orders, [xcom.c.map_index, xcom.c.key])
+    return fetch(connection, query, page, orders, list(xcom.c["task_id", "map_index", "key"]))
+
+
+def xcoms_beginning(connection: Connection, of: InstanceKey, prefix: str) -> Sequence[Record]:
+    query = select(xcom).where(*of.names(xcom), func.substr(xcom.c.key, 1, len(prefix)) == prefix)
+    return connection.execute(query.order_by(xcom.c.key)).all()
 
 
 def get_xcom(connection: Connection, of: InstanceKey, key: str) -> Record | None:
@@ -100,24 +164,15 @@ def log_pieces(connection: Connection, of: InstanceKey, try_number: int) -> int:
 def approval_page(
     connection: Connection,
     page: Page,
-    dag_id: str | None = None,
-    run_id: str | None = None,
-    task_id: str | None = None,
-    map_index: int | None = None,
+    wanted: Criteria,
+    of_runs: Sequence[ColumnElement[bool]],
     answered: bool | None = None,
 ) -> Listing:
-    """Questions for people, each with the columns of its instance and the ids of its run."""
-    filters = equal(
-        (run.c.dag_id, dag_id),
-        (run.c.run_id, run_id),
-        (approval.c.task_id, task_id),
-        (approval.c.map_index, map_index),
-        (approval.c.answer.is_not(None), answered),
-    )
+    """Questions for people, each with the columns of its instance."""
     query = (
-        select(*_COLUMNS, *approval.c["question", "asked_at", "answer"], run.c.dag_id, run.c.run_id)
+        select(*_COLUMNS, *approval.c["question", "asked_at", "answer"])
         .join_from(approval, run, run.c.key == approval.c.run_key)
-        .join(instance, and_(*(instance.c[name] == approval.c[name] for name in InstanceKey._fields)))
-        .where(*filters)
+        .join(instance, _same_instance(approval))
+        .where(*wanted.conditions(), *of_runs, *equal((approval.c.answer.is_not(None), answered)))
     )
-    return fetch(connection, query, page, {"created_at": approval.c.asked_at}, list(approval.primary_key))
+    return fetch(connection, query, page, {"created_at": approval.c.asked_at}, list(approval.primary_key), is_huge=True)

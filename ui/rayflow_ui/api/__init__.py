@@ -1,18 +1,26 @@
-"""Airflow's REST API. A route names its path, the role that it takes and an operation, and holds no logic."""
+"""Airflow's REST API. A route is a path for an operation, and holds no logic."""
 
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse
 
 from rayflow.errors import RayflowError
-from rayflow_ui.api import assets, dags, instances, pools, system
+from rayflow_ui.api import manual, routes, routing, system
 from rayflow_ui.site import Site, status_of
 
 
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"Bearer": {"type": "http", "scheme": "bearer"}}
+        return document
+
+
 def create_api(site: Site) -> FastAPI:
-    api = FastAPI(
+    api = _Api(
         title="Rayflow",
         version=version("rayflow"),
         # FastAPI's own documentation pages load scripts from a CDN.
@@ -23,8 +31,10 @@ def create_api(site: Site) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     api.state.site = site
-    for subject in (dags, instances, assets, pools, system):
-        api.include_router(subject.router)
+    api.router.route_class = routing.Route
+    routes.add_routes(api)
+    system.add_routes(api)
+    api.add_route("/docs", lambda _: HTMLResponse(manual.page(api)), include_in_schema=False)
     return api
 
 

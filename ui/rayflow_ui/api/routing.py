@@ -1,56 +1,68 @@
-"""What holds for every route."""
+"""How an operation becomes a route."""
 
+import inspect
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response, params
+from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.dependencies.utils import get_flat_params
-from fastapi.requests import HTTPConnection
 from fastapi.routing import APIRoute
-from fastapi.security import HTTPBearer
 
 from rayflow.errors import BadInput
-from rayflow_ui.access import Role, User
-from rayflow_ui.backend import Backend
 from rayflow_ui.inputs import parse_json
+from rayflow_ui.operations.base import Input, Paging
+from rayflow_ui.operations.caller import ROLES, Role
 from rayflow_ui.site import bearer_token, check_url, site_of
 
 V2 = "/api/v2"
+PUBLIC = {"x-role": "anyone"}  # As `openapi_extra`, for a route that takes no login.
 
 
-class Rule(HTTPBearer):
-    """Who may use a route. As a security scheme, it also shows in the OpenAPI document."""
+def add_operation(
+    api: FastAPI,
+    tag: str,
+    method: str,
+    path: str,
+    operation: Callable[..., Any],
+    *,
+    name: str | None = None,
+    fixed: dict[str, Any] | None = None,
+    **options: Any,
+) -> None:
+    """Of its parameters, an `Input` is the body, and what the path does not name or `fixed` give is in the query."""
+    if operation not in ROLES:
+        raise TypeError(f"{method} {path} has no rule: mark {operation.__name__} with @reads or @changes.")
+    signature, given = inspect.signature(operation), fixed or {}
+    parameters = [_placed(each, path) for each in list(signature.parameters.values())[1:] if each.name not in given]
 
-    def __init__(self, role: Role) -> None:
-        super().__init__(scheme_name="Bearer", description="The `access_token` from `POST /auth/token`.")
-        self.role = role
+    def endpoint(request: Request, **arguments: Any) -> Any:
+        return operation(request.state.caller, **arguments, **given)
 
-    async def __call__(self, request: HTTPConnection) -> None:
-        request.state.user = await site_of(request).access.require(bearer_token(request), self.role)
-
-
-async def _anyone() -> None:
-    pass
-
-
-PUBLIC: list[params.Depends] = [Depends(_anyone)]
-VIEWER: list[params.Depends] = [Depends(Rule(Role.VIEWER))]
-USER: list[params.Depends] = [Depends(Rule(Role.USER))]
-OPERATOR: list[params.Depends] = [Depends(Rule(Role.OPERATOR))]
-
-
-# These are async because FastAPI would go to a thread and back for each plain function.
-async def _backend(request: Request) -> Backend:
-    return site_of(request).backend
+    request = inspect.Parameter("request", inspect.Parameter.KEYWORD_ONLY, annotation=Request)
+    endpoint.__signature__ = signature.replace(parameters=[request, *parameters])  # type: ignore[attr-defined]
+    endpoint.__doc__ = operation.__doc__
+    if signature.return_annotation is None:
+        options.setdefault("status_code", 204)
+    api.router.add_api_route(
+        path,
+        endpoint,
+        methods=[method],
+        name=name or operation.__name__,
+        tags=[tag],
+        openapi_extra={"x-role": ROLES[operation].value, "security": [{"Bearer": []}]},
+        **options,
+    )
 
 
-async def _caller(request: Request) -> User:
-    user: User = request.state.user
-    return user
-
-
-TheBackend = Annotated[Backend, Depends(_backend)]
-Caller = Annotated[User, Depends(_caller)]
+def _placed(parameter: inspect.Parameter, path: str) -> inspect.Parameter:
+    parameter, kind = parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY), parameter.annotation
+    if f"{{{parameter.name}}}" in path.replace(":path", ""):
+        return parameter.replace(default=inspect.Parameter.empty)
+    if isinstance(kind, type) and issubclass(kind, Input):
+        kind.model_rebuild()  # Or it would be built within a request, where FastAPI does not quiet pydantic.
+        if not issubclass(kind, Paging):
+            return parameter
+    return parameter.replace(annotation=Annotated[kind, Query()])
 
 
 class _StrictRequest(Request):
@@ -61,15 +73,22 @@ class _StrictRequest(Request):
             raise HTTPException(422, str(error)) from None
 
 
-class _Route(APIRoute):
+class Route(APIRoute):
+    """It finds out who is asking before it reads anything else that they have sent."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        if not self.dependencies:
-            raise TypeError(f"{self.path} has no rule: pass dependencies=PUBLIC, VIEWER, USER or OPERATOR.")
+        rule = (self.openapi_extra or {}).get("x-role")
+        if rule is None:
+            raise TypeError(f"{self.path} has no rule: use add_operation, or pass openapi_extra=PUBLIC.")
+        role = None if rule == PUBLIC["x-role"] else Role(rule)
         handle = super().get_route_handler()
         known = {field.alias for field in get_flat_params(self.dependant)} - set(self.param_convertors)
 
         async def strictly(request: Request) -> Response:
             check_url(request)
+            if role:
+                caller = request.state.caller = await site_of(request).caller(bearer_token(request))
+                caller.require(role)
             # To ignore a filter would be to give a wrong answer.
             if unknown := request.query_params.keys() - known:
                 takes = ", ".join(sorted(known)) or "none"
@@ -77,7 +96,3 @@ class _Route(APIRoute):
             return await handle(_StrictRequest(request.scope, request.receive))
 
         return strictly
-
-
-def new_router(prefix: str, tag: str) -> APIRouter:
-    return APIRouter(prefix=prefix, tags=[tag], route_class=_Route)

@@ -1,27 +1,25 @@
 """Questions that tasks put to people, which Airflow calls human-in-the-loop details."""
 
 from datetime import datetime
-from functools import cache, partial
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from rayflow.errors import NotFound
 from rayflow_actors.commands import AnswerApproval
 from rayflow_storage.listings import instances
 from rayflow_storage.listings.paging import Record
-from rayflow_ui.backend import Backend
-from rayflow_ui.operations.base import Input, MapIndex, Paging
-from rayflow_ui.operations.instances import Instance, RunView
-from rayflow_ui.operations.runs import ANY, locate
+from rayflow_ui.operations.base import HugeList, Input, MapIndex, Model, Paging, Pattern, Private, counted
+from rayflow_ui.operations.caller import Caller, Role, changes, reads
+from rayflow_ui.operations.instances import Instance, RunView, States, as_states, choose_runs
 
 
-class Person(BaseModel):
+class Person(Model):
     id: str
     name: str
 
 
-class Approval(BaseModel):
+class Approval(Model):
     task_instance: Instance
     created_at: datetime
     subject: str
@@ -38,58 +36,60 @@ class Approval(BaseModel):
     params_input: dict[str, Any] = {}
 
 
-class Approvals(BaseModel):
+class Approvals(HugeList):
     hitl_details: list[Approval]
-    total_entries: int
 
 
 class ApprovalFilter(Paging):
     task_id: str | None = None
     map_index: MapIndex | None = None
     response_received: bool | None = None
+    dag_id_pattern: Pattern | None = None
+    state: States = Field(default=[], max_length=20)
 
 
 class Answer(Input):
     chosen_options: list[str] = Field(min_length=1)
-    params_input: dict[str, Any] | None = None
+    params_input: Private[dict[str, Any] | None] = None
 
 
-class Answered(BaseModel):
+class Answered(Model):
     responded_by: Person
     responded_at: datetime
     chosen_options: list[str]
     params_input: dict[str, Any] = {}
 
 
-def list_approvals(backend: Backend, dag_id: str, run_id: str, wanted: ApprovalFilter) -> Approvals:
-    if ANY not in (dag_id, run_id):
-        locate(backend, dag_id, run_id)
-    with backend.database.read() as connection:
-        rows, total = instances.approval_page(
-            connection,
-            wanted.page,
-            dag_id=None if dag_id == ANY else dag_id,
-            run_id=None if run_id == ANY else run_id,
-            task_id=wanted.task_id,
-            map_index=wanted.map_index,
-            answered=wanted.response_received,
-        )
-    view = cache(partial(RunView, backend))
-    return Approvals(hitl_details=[_approval(view(row.dag_id, row.run_id), row) for row in rows], total_entries=total)
+@reads(Role.VIEWER)
+def get_hitl_details(caller: Caller, dag_id: str, run_id: str, wanted: ApprovalFilter) -> Approvals:
+    """`~` stands for any DAG or run."""
+    of_runs = choose_runs(caller, dag_id, run_id, dag_id_pattern=wanted.dag_id_pattern).conditions(caller.sight)
+    criteria = instances.Criteria(
+        task_ids=None if wanted.task_id is None else [wanted.task_id],
+        map_indexes=() if wanted.map_index is None else [wanted.map_index],
+        states=as_states(wanted.state),
+    )
+    with caller.read() as connection:
+        rows, total = instances.approval_page(connection, wanted.page, criteria, of_runs, wanted.response_received)
+    views = RunView.by_key(caller, {row.run_key for row in rows})
+    found = [_approval(views[row.run_key], row) for row in rows if row.run_key in views]
+    return Approvals(hitl_details=found, **counted(total, wanted))
 
 
-def get_approval(backend: Backend, dag_id: str, run_id: str, task_id: str, map_index: int) -> Approval:
-    RunView(backend, dag_id, run_id).row(task_id, map_index)
-    for found in list_approvals(
-        backend, dag_id, run_id, ApprovalFilter(task_id=task_id, map_index=map_index)
-    ).hitl_details:
+@reads(Role.VIEWER)
+def get_hitl_detail(caller: Caller, dag_id: str, run_id: str, task_id: str, map_index: MapIndex) -> Approval:
+    RunView.of(caller, dag_id, run_id).row(task_id, map_index)
+    wanted = ApprovalFilter(task_id=task_id, map_index=map_index)
+    for found in get_hitl_details(caller, dag_id, run_id, wanted).hitl_details:
         return found
     raise NotFound(f"Task {task_id!r} has asked nothing in this run.")
 
 
-def answer(
-    backend: Backend, dag_id: str, run_id: str, task_id: str, map_index: int, given: Answer, user: str
+@changes(Role.USER)
+def update_hitl_detail(
+    caller: Caller, dag_id: str, run_id: str, task_id: str, map_index: MapIndex, given: Answer
 ) -> Answered:
+    """Answer the question."""
     command = AnswerApproval(
         dag_id=dag_id,
         run_id=run_id,
@@ -97,10 +97,10 @@ def answer(
         map_index=map_index,
         chosen_options=tuple(given.chosen_options),
         params_input=given.params_input or {},
-        user=user,
+        user=caller.name,
     )
-    stored = backend.gateway.send(dag_id, command)
-    return Answered.model_validate(stored | {"responded_by": _person(user)})
+    stored = caller.send(dag_id, command)
+    return Answered.model_validate(stored | {"responded_by": _person(caller.name)})
 
 
 def _person(name: str) -> Person:

@@ -1,22 +1,28 @@
 """Whether the installation can run DAGs."""
 
-from typing import Literal, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+import msgspec
+from pydantic import Field
 
 from rayflow.errors import Unavailable
+from rayflow_actors.commands import ShardStatus
 from rayflow_ui.backend import Backend
+from rayflow_ui.operations.base import Model
+from rayflow_ui.operations.caller import Caller, Role, reads
 
 
-class Part(BaseModel):
+class Part(Model):
     status: Literal["healthy", "unhealthy"]
+    detail: str | None = Field(default=None, description="Rayflow's own: what is wrong.")
 
     @classmethod
-    def of(cls, is_healthy: bool) -> Self:
-        return cls(status="healthy" if is_healthy else "unhealthy")
+    def of(cls, problem: str | None) -> Self:
+        return cls(status="unhealthy" if problem else "healthy", detail=problem)
 
 
-class Health(BaseModel):
+class Health(Model):
     metadatabase: Part
     scheduler: Part
     triggerer: Part
@@ -27,13 +33,35 @@ class Health(BaseModel):
         return all(part.status == "healthy" for _, part in self)
 
 
+class Shards(Model):
+    shards: list[dict[str, Any] | None] = Field(description="Null for one that does not answer.")
+
+
 def check(backend: Backend, parser_is_up: bool) -> Health:
+    """Anyone may ask, so it names no DAG and no address."""
     try:
-        shards, has_database = backend.gateway.statuses(), True
+        shards, database = backend.gateway.statuses(), None
     except Unavailable:
-        shards, has_database = [], False
-    engine = Part.of(bool(shards) and all(each and each.has_dispatcher and not each.on_demand for each in shards))
+        shards, database = [], "The database does not answer."
+    engine = Part.of(" ".join(problems(shards)) or None)
+    parser = Part.of(None if parser_is_up else "The parser is not running, or has not read the DAGs yet.")
     # The triggerer is part of the engine, and is not asked separately.
-    return Health(
-        metadatabase=Part.of(has_database), scheduler=engine, triggerer=engine, dag_processor=Part.of(parser_is_up)
-    )
+    return Health(metadatabase=Part.of(database), scheduler=engine, triggerer=engine, dag_processor=parser)
+
+
+def problems(shards: Sequence[ShardStatus | None]) -> Iterator[str]:
+    if not shards or any(each and each.on_demand for each in shards):
+        yield "No scheduler is running."
+    for number, each in enumerate(shards):
+        if each is None:
+            yield f"Shard {number} does not answer."
+        elif not each.has_dispatcher:
+            yield f"Shard {number} has no dispatcher."
+        elif each.stalled:
+            yield f"Shard {number} has stalled."
+
+
+@reads(Role.ADMIN)
+def get_shards(caller: Caller) -> Shards:
+    """Rayflow's own. What each shard says of itself, and why it has stalled if it has."""
+    return Shards(shards=msgspec.to_builtins(caller.backend.gateway.statuses()))

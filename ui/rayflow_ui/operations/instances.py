@@ -1,26 +1,44 @@
-"""Task instances."""
+"""Task instances and their tries."""
 
 import json
 from collections import Counter
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, Self
 from uuid import NAMESPACE_OID, UUID, uuid5
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from rayflow.errors import NotFound, RayflowError
+from rayflow.errors import BadInput, NotFound, RayflowError
+from rayflow.spec import DagSpec, TaskSpec
 from rayflow.states import FINISHED, TaskInstanceState
 from rayflow_actors.commands import Why
-from rayflow_storage.listings import instances
+from rayflow_storage.listings import dags, instances, runs
 from rayflow_storage.listings.instances import InstanceKey
 from rayflow_storage.listings.paging import Record
-from rayflow_ui.backend import Backend
-from rayflow_ui.operations import runs
-from rayflow_ui.operations.base import MapIndex, Paging, seconds_between
+from rayflow_ui.operations.base import (
+    Count,
+    HugeList,
+    Listed,
+    MapIndex,
+    Model,
+    Pattern,
+    Some,
+    TimeFilter,
+    counted,
+    seconds_between,
+)
+from rayflow_ui.operations.caller import ANY, Caller, Role, reads
+from rayflow_ui.operations.runs import locate
+from rayflow_ui.operations.tasks import first_pool, tasks_in
+from rayflow_ui.operations.versions import DagVersion, version_of
+
+States = list[TaskInstanceState | Literal["none"]]
 
 
-class Instance(BaseModel):
+class Instance(Model):
     id: UUID
     dag_id: str
     dag_run_id: str
@@ -48,111 +66,230 @@ class Instance(BaseModel):
     priority_weight: int
     executor_config: Literal["{}"] = "{}"
     in_loop: Literal[False] = False
+    note: str | None
     rendered_fields: dict[str, Any]
-    dag_version: runs.DagVersion
-    error: str | None = Field(description="Rayflow's own: why the latest try failed.")
+    dag_version: DagVersion
+    error: str | None = Field(description="Rayflow's own: why this try failed.")
     waiting_for: str | None = Field(default=None, description="Rayflow's own: why it is not running. Not in lists.")
 
 
-class Instances(BaseModel):
+class Instances(HugeList):
     task_instances: list[Instance]
-    total_entries: int
 
 
-class MappedFilter(Paging):
-    state: list[TaskInstanceState | Literal["none"]] = []
-    map_index: list[MapIndex] = Field(default=[], max_length=1000)
+class Tries(Listed):
+    task_instances: list[Instance]
+
+
+class MappedFilter(TimeFilter):
+    state: States = Field(default=[], max_length=20)
+    map_index: Some[MapIndex] = []
+    try_number: Some[Count] = []
 
 
 class InstanceFilter(MappedFilter):
     task_id: str | None = None
+    dag_id_pattern: Pattern | None = None
+    run_id_pattern: Pattern | None = None
+    version_number: Some[Count] = []
+    task_group_id: str | None = Field(default=None, description="Only within one run, like the next three.")
+    pool: Some[str] = []
+    queue: Some[str] = []
+    operator: Some[str] = []
 
 
 class RunView:
-    """A run, and the way to its instances."""
+    """A run, and the way to its instances. For operations, which have checked the DAG."""
 
-    def __init__(self, backend: Backend, dag_id: str, run_id: str) -> None:
-        self._backend = backend
-        self.run, spec = runs.locate(backend, dag_id, run_id)
-        self.tasks = {task.task_id: task for task in spec.tasks}
-        self.version = runs.version_of(self.run, spec)
+    def __init__(self, caller: Caller, run: Record) -> None:
+        self._caller = caller
+        self.run = run
+        self.spec: DagSpec = caller.backend.spec(run.spec_digest)
+        self.version = version_of(run)
+
+    @classmethod
+    def of(cls, caller: Caller, dag_id: str, run_id: str) -> Self:
+        return cls(caller, locate(caller, dag_id, run_id))
+
+    @classmethod
+    def by_key(cls, caller: Caller, run_keys: Collection[int]) -> dict[int, Self]:
+        with caller.read() as connection:
+            rows = runs.by_key(connection, run_keys)
+        return {key: cls(caller, row) for key, row in rows.items()}
+
+    @cached_property
+    def _tasks(self) -> dict[str, TaskSpec]:
+        return {task.task_id: task for task in self.spec.tasks}
+
+    def task(self, task_id: str) -> TaskSpec:
+        """The run may be moving to another version, so a task that it lacks is no error."""
+        return self._tasks.get(task_id) or TaskSpec(task_id=task_id, operator="")
 
     def require_task(self, task_id: str) -> None:
-        if task_id not in self.tasks:
+        if task_id not in self._tasks:
             raise NotFound(f"Run {self.run.run_id!r} of DAG {self.run.dag_id!r} has no task {task_id!r}.")
+
+    def key(self, task_id: str, map_index: int) -> InstanceKey:
+        return InstanceKey(self.run.key, task_id, map_index)
 
     def row(self, task_id: str, map_index: int) -> Record:
         self.require_task(task_id)
-        with self._backend.database.read() as connection:
-            row = instances.get(connection, InstanceKey(self.run.key, task_id, map_index))
+        with self._caller.read() as connection:
+            row = instances.get(connection, self.key(task_id, map_index))
         if row is None:
             hint = " If the task is mapped, give a map index." if map_index < 0 else ""
             raise NotFound(f"Task {task_id!r} has no instance with map index {map_index} in this run.{hint}")
         return row
 
-    def instance(self, row: Record) -> Instance:
-        task = self.tasks[row.task_id]
-        pool, slots = next(iter(task.pools.items()), ("default_pool", 1))
+    def instance(self, row: Record | Mapping[str, Any]) -> Instance:
+        """From the row of an instance or an earlier try, or from no more than a task id and a map index."""
+        has = row if isinstance(row, Mapping) else row._asdict()
+        task, index, worker = self.task(has["task_id"]), has["map_index"], has.get("worker_id")
+        pool, slots = first_pool(task)
         return Instance(
-            id=uuid5(NAMESPACE_OID, f"{row.run_key}/{row.task_id}/{row.map_index}"),
+            id=uuid5(NAMESPACE_OID, f"{self.run.key}/{task.task_id}/{index}"),
             dag_id=self.run.dag_id,
             dag_run_id=self.run.run_id,
-            task_id=row.task_id,
-            map_index=row.map_index,
-            dag_display_name=self.version.dag_display_name,
-            task_display_name=task.display_name or row.task_id,
-            rendered_map_index=row.map_label or (str(row.map_index) if row.map_index >= 0 else None),
-            state=row.state,
-            try_number=row.try_number,
-            max_tries=row.max_tries,
+            task_id=task.task_id,
+            map_index=index,
+            dag_display_name=self.run.display_name,
+            task_display_name=task.display_name or task.task_id,
+            rendered_map_index=has.get("map_label") or (str(index) if index >= 0 else None),
+            state=has.get("state"),
+            try_number=has.get("try_number", 0),
+            max_tries=has.get("max_tries", task.retry.retries),
             logical_date=self.run.logical_date,
             run_after=self.run.run_after,
-            scheduled_when=row.scheduled_at,
-            queued_when=row.scheduled_at,
-            start_date=row.started_at,
-            end_date=row.ended_at,
-            duration=seconds_between(row.started_at, row.ended_at),
-            hostname=row.worker_id and row.worker_id.rpartition("/")[0],
+            scheduled_when=has.get("scheduled_at"),
+            queued_when=has.get("scheduled_at"),
+            start_date=has.get("started_at"),
+            end_date=has.get("ended_at"),
+            duration=seconds_between(has.get("started_at"), has.get("ended_at")),
+            hostname=worker and worker.rpartition("/")[0],
             operator=task.operator,
             operator_name=task.operator,
             queue=task.queue,
             pool=pool,
             pool_slots=slots,
             priority_weight=task.priority,
-            rendered_fields=json.loads(row.rendered or "{}"),
+            note=has.get("note"),
+            rendered_fields=json.loads(has.get("rendered") or "{}"),
             dag_version=self.version,
-            error=row.error,
+            error=has.get("error"),
         )
 
 
-def list_instances(backend: Backend, dag_id: str, run_id: str, wanted: MappedFilter, task_id: str | None) -> Instances:
-    view = RunView(backend, dag_id, run_id)
-    if task_id is not None:
-        view.require_task(task_id)
-    states = {None if state == "none" else state for state in wanted.state}
-    with backend.database.read() as connection:
-        rows, total = instances.page_of(connection, view.run.key, wanted.page, task_id, wanted.map_index, states)
-    return Instances(task_instances=[view.instance(row) for row in rows], total_entries=total)
+def choose_runs(caller: Caller, dag_id: str, run_id: str, **more: Any) -> runs.Criteria:
+    """Either id may be `~`."""
+    if dag_id != ANY:
+        with caller.read() as connection:
+            dags.get(connection, dag_id) if run_id == ANY else runs.get(connection, dag_id, run_id)
+    return runs.Criteria(dag_ids={dag_id} - {ANY}, run_ids={run_id} - {ANY}, **more)
 
 
-def get_instance(backend: Backend, dag_id: str, run_id: str, task_id: str, map_index: int) -> Instance:
-    view = RunView(backend, dag_id, run_id)
+def as_states(states: States) -> set[TaskInstanceState | None]:
+    return {None if state == "none" else state for state in states}
+
+
+@reads(Role.VIEWER)
+def get_task_instances(caller: Caller, dag_id: str, run_id: str, wanted: InstanceFilter) -> Instances:
+    """`~` stands for any DAG or run."""
+    of_runs = choose_runs(
+        caller,
+        dag_id,
+        run_id,
+        dag_id_pattern=wanted.dag_id_pattern,
+        run_id_pattern=wanted.run_id_pattern,
+        versions=wanted.version_number,
+    )
+    is_one_run = ANY not in (dag_id, run_id)
+    if not is_one_run and (wanted.task_group_id or wanted.pool or wanted.queue or wanted.operator):
+        raise BadInput("task_group_id, pool, queue and operator filter the instances of one run only.")
+    task_ids = None if wanted.task_id is None else [wanted.task_id]
+    criteria = instances.Criteria(
+        task_ids=_chosen_tasks(RunView.of(caller, dag_id, run_id), wanted) if is_one_run else task_ids,
+        map_indexes=wanted.map_index,
+        try_numbers=wanted.try_number,
+        states=as_states(wanted.state),
+        bounds=wanted.bounds("logical_date", "run_after", "start_date", "end_date"),
+    )
+    with caller.read() as connection:
+        conditions = of_runs.conditions(caller.sight)
+        rows, total = instances.search(connection, wanted.page, criteria, conditions, is_huge=not is_one_run)
+    views = RunView.by_key(caller, {row.run_key for row in rows})
+    found = [views[row.run_key].instance(row) for row in rows if row.run_key in views]
+    return Instances(task_instances=found, **({"total_entries": total} if is_one_run else counted(total, wanted)))
+
+
+def _chosen_tasks(view: RunView, wanted: InstanceFilter) -> list[str] | None:
+    if wanted.task_id is not None:
+        view.require_task(wanted.task_id)
+    elif not (wanted.task_group_id or wanted.pool or wanted.queue or wanted.operator):
+        return None
+    grouped = set(tasks_in(view.spec, wanted.task_group_id)) if wanted.task_group_id else None
+    return [
+        task.task_id
+        for task in view.spec.tasks
+        if wanted.task_id in (None, task.task_id)
+        and (grouped is None or task.task_id in grouped)
+        and (not wanted.pool or not set(wanted.pool).isdisjoint(task.pools or first_pool(task)[:1]))
+        and (not wanted.queue or task.queue in wanted.queue)
+        and (not wanted.operator or task.operator in wanted.operator)
+    ]
+
+
+@reads(Role.VIEWER)
+def get_mapped_task_instances(
+    caller: Caller, dag_id: str, run_id: str, task_id: str, wanted: MappedFilter
+) -> Instances:
+    return get_task_instances(caller, dag_id, run_id, InstanceFilter(**vars(wanted), task_id=task_id))
+
+
+@reads(Role.VIEWER)
+def get_task_instance(caller: Caller, dag_id: str, run_id: str, task_id: str, map_index: MapIndex = -1) -> Instance:
+    view = RunView.of(caller, dag_id, run_id)
     found = view.instance(view.row(task_id, map_index))
     if found.state not in FINISHED and found.state is not TaskInstanceState.RUNNING:
-        question = Why(dag_id=dag_id, run_id=run_id, task_id=task_id, map_index=map_index)
-        found.waiting_for = reasons(backend, question).get(task_id)
+        found.waiting_for = waiting_reasons(caller, dag_id, run_id, task_id, map_index).get(task_id)
     return found
 
 
-def reasons(backend: Backend, question: Why) -> dict[str, str]:
+@reads(Role.VIEWER)
+def get_task_instance_tries(caller: Caller, dag_id: str, run_id: str, task_id: str, map_index: MapIndex = -1) -> Tries:
+    view = RunView.of(caller, dag_id, run_id)
+    latest = view.row(task_id, map_index)
+    with caller.read() as connection:
+        rows = {row.try_number: row for row in instances.earlier_tries(connection, view.key(task_id, map_index))}
+    # Between two tries, the instance still has the number of the one that is over.
+    if latest.try_number not in rows or latest.state in FINISHED:
+        rows[latest.try_number] = latest
+    return Tries(task_instances=[view.instance(row) for row in rows.values()], total_entries=len(rows))
+
+
+@reads(Role.VIEWER)
+def get_task_instance_try(
+    caller: Caller, dag_id: str, run_id: str, task_id: str, try_number: Count, map_index: MapIndex = -1
+) -> Instance:
+    for each in get_task_instance_tries(caller, dag_id, run_id, task_id, map_index).task_instances:
+        if each.try_number == try_number:
+            return each
+    raise NotFound(f"Task {task_id!r} has no try {try_number} in this run.")
+
+
+@reads(Role.VIEWER)
+def waiting_reasons(
+    caller: Caller, dag_id: str, run_id: str, task_id: str | None = None, map_index: int | None = None
+) -> dict[str, str]:
     """By task id. Empty if no shard answers: whatever else there is to show comes from the database."""
+    question = Why(dag_id=dag_id, run_id=run_id, task_id=task_id, map_index=map_index)
     with suppress(RayflowError):
-        return {each.task_id: each.reason for each in backend.hasty_gateway.send(question.dag_id, question)}
+        return {each.task_id: each.reason for each in caller.backend.hasty_gateway.send(dag_id, question)}
     return {}
 
 
-def count_instances(backend: Backend, dag_id: str, run_id: str) -> Counter[str | None]:
+@reads(Role.VIEWER)
+def count_instances(caller: Caller, dag_id: str, run_id: str) -> Counter[str | None]:
     """By state."""
-    run, _ = runs.locate(backend, dag_id, run_id)
-    with backend.database.read() as connection:
+    run = locate(caller, dag_id, run_id)
+    with caller.read() as connection:
         return sum(map(Counter, instances.counts(connection, run.key).values()), Counter())

@@ -1,22 +1,25 @@
-"""What tasks leave behind: XComs and logs."""
+"""What tasks leave behind: XComs, links and logs."""
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import Field
 
-from rayflow.errors import NotFound
+from rayflow.errors import BadInput, Conflict, NotFound
+from rayflow.protocol.work import Value
+from rayflow_actors.commands import SetXCom
 from rayflow_storage import logs, xcoms
 from rayflow_storage.listings import instances
-from rayflow_storage.listings.instances import InstanceKey
 from rayflow_storage.listings.paging import Record
-from rayflow_ui.backend import Backend
-from rayflow_ui.operations.base import MapIndex, Paging
+from rayflow_ui.operations.base import Count, Input, Listed, MapIndex, Model, Paging, Pattern, Private
+from rayflow_ui.operations.caller import ANY, Caller, Role, changes, reads
 from rayflow_ui.operations.instances import RunView
 
+_LINK = "_link_"
 
-class XCom(BaseModel):
+
+class XCom(Model):
     key: str
     timestamp: datetime
     dag_id: str
@@ -33,35 +36,147 @@ class XComWithValue(XCom):
     value: Any
 
 
-class XComs(BaseModel):
+class XComs(Listed):
     xcom_entries: list[XCom]
-    total_entries: int
 
 
 class XComFilter(Paging):
     xcom_key: str | None = None
+    xcom_key_pattern: Pattern | None = None
     map_index: MapIndex | None = None
 
 
-def list_xcoms(backend: Backend, dag_id: str, run_id: str, task_id: str, wanted: XComFilter) -> XComs:
-    view = RunView(backend, dag_id, run_id)
-    view.require_task(task_id)
-    with backend.database.read() as connection:
+class XComChange(Input):
+    value: Private[Any]
+    map_index: MapIndex = -1
+
+
+class NewXCom(XComChange):
+    key: Annotated[str, Field(min_length=1, max_length=xcoms.MAX_KEY_LENGTH)]
+
+
+class Links(Listed):
+    extra_links: dict[str, str]
+
+
+@reads(Role.VIEWER)
+def get_xcom_entries(caller: Caller, dag_id: str, run_id: str, task_id: str, wanted: XComFilter) -> XComs:
+    """With `~` as the task's id, those of the whole run."""
+    view = RunView.of(caller, dag_id, run_id)
+    if task_id != ANY:
+        view.require_task(task_id)
+    with caller.read() as connection:
         rows, total = instances.xcom_page(
-            connection, view.run.key, task_id, wanted.page, wanted.xcom_key, wanted.map_index
+            connection,
+            view.run.key,
+            None if task_id == ANY else task_id,
+            wanted.page,
+            wanted.xcom_key,
+            wanted.map_index,
+            wanted.xcom_key_pattern,
         )
     return XComs(xcom_entries=[_xcom(view, row) for row in rows], total_entries=total)
 
 
-def get_xcom(backend: Backend, dag_id: str, run_id: str, task_id: str, map_index: int, key: str) -> XComWithValue:
-    """A value that is stored as a pickle is given as its type and shape."""
-    view = RunView(backend, dag_id, run_id)
-    with backend.database.read() as connection:
-        row = instances.get_xcom(connection, InstanceKey(view.run.key, task_id, map_index), key)
-    if row is None:
-        view.row(task_id, map_index)  # It has the better message if the instance is what is missing.
-        raise NotFound(f"Task {task_id!r} has no XCom {key!r} in this run.")
-    return XComWithValue(**vars(_xcom(view, row)), value=backend.plain(xcoms.value_of(row)))
+@reads(Role.VIEWER)
+def get_xcom_entry(
+    caller: Caller,
+    dag_id: str,
+    run_id: str,
+    task_id: str,
+    key: str,
+    map_index: MapIndex = -1,
+    deserialize: bool = False,
+    stringify: bool = False,
+) -> XComWithValue:
+    """The value is plain JSON with or without `deserialize`. A pickle is never loaded: it shows its type and shape."""
+    view = RunView.of(caller, dag_id, run_id)
+    row = _stored(caller, view, task_id, map_index, key)
+    value = caller.backend.plain(xcoms.value_of(row))
+    return XComWithValue(**vars(_xcom(view, row)), value=str(value) if stringify else value)
+
+
+@changes(Role.USER)
+def create_xcom_entry(caller: Caller, dag_id: str, run_id: str, task_id: str, new: NewXCom) -> XComWithValue:
+    view = RunView.of(caller, dag_id, run_id)
+    view.row(task_id, new.map_index)
+    with caller.read() as connection:
+        if instances.get_xcom(connection, view.key(task_id, new.map_index), new.key):
+            raise Conflict(f"Task {task_id!r} has an XCom {new.key!r} in this run already.")
+    _set(caller, view, task_id, new.map_index, new.key, _encoded(new.value))
+    return get_xcom_entry(caller, dag_id, run_id, task_id, new.key, new.map_index)
+
+
+@changes(Role.USER)
+def update_xcom_entry(
+    caller: Caller, dag_id: str, run_id: str, task_id: str, key: str, change: XComChange
+) -> XComWithValue:
+    view = RunView.of(caller, dag_id, run_id)
+    _stored(caller, view, task_id, change.map_index, key)
+    _set(caller, view, task_id, change.map_index, key, _encoded(change.value))
+    return get_xcom_entry(caller, dag_id, run_id, task_id, key, change.map_index)
+
+
+@changes(Role.USER)
+def delete_xcom_entry(
+    caller: Caller, dag_id: str, run_id: str, task_id: str, key: str, map_index: MapIndex = -1
+) -> None:
+    view = RunView.of(caller, dag_id, run_id)
+    _stored(caller, view, task_id, map_index, key)
+    _set(caller, view, task_id, map_index, key, None)
+
+
+@reads(Role.VIEWER)
+def get_extra_links(caller: Caller, dag_id: str, run_id: str, task_id: str, map_index: MapIndex = -1) -> Links:
+    """Those of the latest try. A page that shows them must still check each one's scheme."""
+    view = RunView.of(caller, dag_id, run_id)
+    view.row(task_id, map_index)
+    with caller.read() as connection:
+        rows = instances.xcoms_beginning(connection, view.key(task_id, map_index), _LINK)
+    values = {row.key.removeprefix(_LINK): caller.backend.plain(xcoms.value_of(row)) for row in rows}
+    links = {name: url for name, url in values.items() if url and isinstance(url, str)}
+    return Links(extra_links=links, total_entries=len(links))
+
+
+@reads(Role.VIEWER)
+def read_log(
+    caller: Caller, dag_id: str, run_id: str, task_id: str, try_number: Count, map_index: int = -1, skip: int = 0
+) -> tuple[Iterator[str], bool]:
+    """A try's output in pieces, from number `skip` on, and whether the try is still under way."""
+    view = RunView.of(caller, dag_id, run_id)
+    row = view.row(task_id, map_index)
+    if try_number > row.try_number:
+        raise NotFound(f"Task {task_id!r} has had {row.try_number} tries, so there is no log of try {try_number}.")
+    with caller.read() as connection:
+        pieces = logs.read(connection, caller.backend.files, view.run.key, task_id, map_index, try_number, skip)
+    return pieces, try_number == row.try_number and row.started_at is not None and row.ended_at is None
+
+
+def _stored(caller: Caller, view: RunView, task_id: str, map_index: int, key: str) -> Record:
+    with caller.read() as connection:
+        if row := instances.get_xcom(connection, view.key(task_id, map_index), key):
+            return row
+    view.row(task_id, map_index)  # It has the better message if the instance is what is missing.
+    raise NotFound(f"Task {task_id!r} has no XCom {key!r} in this run.")
+
+
+def _encoded(value: Any) -> Value:
+    """Always as JSON and in the row: a request is small, and nothing here may make a pickle."""
+    from rayflow.runtime import tagged_json
+
+    try:
+        data = tagged_json.dumps(value)
+    except tagged_json.NotJson:
+        raise BadInput("The value cannot be stored as JSON.") from None
+    return Value(format="json", data=data, size=len(data))
+
+
+def _set(caller: Caller, view: RunView, task_id: str, map_index: int, key: str, value: Value | None) -> None:
+    dag_id, run_id = view.run.dag_id, view.run.run_id
+    caller.change.entry.map_index = map_index
+    caller.send(
+        dag_id, SetXCom(dag_id=dag_id, run_id=run_id, task_id=task_id, map_index=map_index, key=key, value=value)
+    )
 
 
 def _xcom(view: RunView, row: Record) -> XCom:
@@ -72,21 +187,8 @@ def _xcom(view: RunView, row: Record) -> XCom:
         run_id=view.run.run_id,
         task_id=row.task_id,
         map_index=row.map_index,
-        dag_display_name=view.version.dag_display_name,
-        task_display_name=view.tasks[row.task_id].display_name or row.task_id,
+        dag_display_name=view.run.display_name,
+        task_display_name=view.task(row.task_id).display_name or row.task_id,
         logical_date=view.run.logical_date,
         run_after=view.run.run_after,
     )
-
-
-def read_log(
-    backend: Backend, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int, skip: int
-) -> tuple[Iterator[str], bool]:
-    """A try's output in pieces, from number `skip` on, and whether the try is still under way."""
-    view = RunView(backend, dag_id, run_id)
-    row = view.row(task_id, map_index)
-    if try_number > row.try_number:
-        raise NotFound(f"Task {task_id!r} has had {row.try_number} tries, so there is no log of try {try_number}.")
-    with backend.database.read() as connection:
-        pieces = logs.read(connection, backend.files, view.run.key, task_id, map_index, try_number, skip)
-    return pieces, try_number == row.try_number and row.ended_at is None

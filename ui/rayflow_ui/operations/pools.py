@@ -1,42 +1,42 @@
 """Pools."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from rayflow.errors import BadInput
-from rayflow.states import TaskInstanceState as State
-from rayflow_actors.commands import PoolsChanged
+from rayflow_actors.commands import PoolsChanged, ShardStatus
 from rayflow_storage.listings import pools
 from rayflow_storage.listings.paging import Record
-from rayflow_ui.backend import Backend
-from rayflow_ui.operations.base import MAX_INT, Input, Paging
+from rayflow_ui.operations.base import MAX_INT, Input, Listed, Mask, Model, Paging, Pattern, masked_by
+from rayflow_ui.operations.caller import Caller, Role, changes, reads
+from rayflow_ui.operations.teams import check_owner
 
 Slots = Annotated[int, Field(ge=-1, le=MAX_INT, description="-1 is no limit.")]
 
 
-class Pool(BaseModel):
+class Pool(Model):
     name: str
     slots: int
     description: str | None
+    team_name: str | None
     include_deferred: bool
     occupied_slots: int
     running_slots: int
     queued_slots: Literal[0] = 0
     scheduled_slots: int
-    deferred_slots: int
+    deferred_slots: Literal[0] = Field(default=0, description="A deferred task holds none.")
     open_slots: int
 
 
-class Pools(BaseModel):
+class Pools(Listed):
     pools: list[Pool]
-    total_entries: int
 
 
 class PoolFilter(Paging):
-    pool_name_pattern: str | None = Field(default=None, max_length=256)
+    pool_name_pattern: Pattern | None = None
 
 
 class NewPool(Input):
@@ -44,7 +44,7 @@ class NewPool(Input):
     slots: Slots
     description: str | None = None
     include_deferred: Literal[False] = False  # A deferred task always gives its slots back.
-    team_name: None = Field(default=None, exclude=True)
+    team_name: str | None = Field(default=None, description="Only this team's DAGs may use it.")
 
 
 class PoolChange(Input):
@@ -52,73 +52,73 @@ class PoolChange(Input):
     slots: Slots | None = None
     description: str | None = None
     include_deferred: Literal[False] | None = None
-    team_name: None = None
+    team_name: str | None = None
 
 
-def list_pools(backend: Backend, wanted: PoolFilter) -> Pools:
-    with backend.database.read() as connection:
-        rows, total = pools.page_of(connection, wanted.page, wanted.pool_name_pattern)
-    return Pools(pools=_with_use(backend, rows), total_entries=total)
+@reads(Role.VIEWER)
+def get_pools(caller: Caller, wanted: PoolFilter) -> Pools:
+    with caller.read() as connection:
+        rows, total = pools.page_of(connection, wanted.page, caller.sight, wanted.pool_name_pattern)
+    return Pools(pools=with_use(rows, caller.backend.gateway.statuses()), total_entries=total)
 
 
-def get_pool(backend: Backend, name: str) -> Pool:
-    with backend.database.read() as connection:
-        row = pools.get(connection, name)
-    return _with_use(backend, [row])[0]
+@reads(Role.VIEWER)
+def get_pool(caller: Caller, name: str) -> Pool:
+    with caller.read() as connection:
+        row = pools.get(connection, name, caller.sight)
+    return with_use([row], caller.backend.gateway.statuses())[0]
 
 
-def add_pool(backend: Backend, new: NewPool) -> Pool:
+@changes(Role.OPERATOR)
+def post_pool(caller: Caller, new: NewPool) -> Pool:
     if new.name == "default_pool":
         raise BadInput("default_pool limits nothing in Rayflow. Set max_running on a queue in rayflow.toml instead.")
-    with backend.database.write() as connection:
-        pools.add(connection, new.model_dump())
-    backend.gateway.tell_all(PoolsChanged())
-    return get_pool(backend, new.name)
+    with caller.write() as connection:
+        check_owner(caller, connection, new.team_name)
+        pools.add(connection, new.model_dump(exclude={"team_name"}) | {"team": new.team_name})
+    caller.backend.gateway.tell_all(PoolsChanged())
+    return get_pool(caller, new.name)
 
 
-def change_pool(backend: Backend, name: str, change: PoolChange, mask: Collection[str] = ()) -> Pool:
-    """Set the fields that have a value or, given a mask, exactly those that it names."""
+@changes(Role.OPERATOR)
+def patch_pool(caller: Caller, name: str, change: PoolChange, update_mask: Mask = ()) -> Pool:
     if change.pool not in (None, name):
         raise BadInput("A pool cannot be renamed, because tasks refer to it by name.")
-    given = change.model_dump(include={"slots", "description", "include_deferred"})
-    values = {field: given[field] for field in mask} or {
-        key: value for key, value in given.items() if value is not None
-    }
-    if missing := [field for field, value in values.items() if value is None and field != "description"]:
+    values = masked_by(update_mask, change.model_dump(exclude={"pool"}))
+    if missing := [field for field in ("slots", "include_deferred") if values.get(field, 0) is None]:
         raise BadInput(f"update_mask names {missing[0]}, but the body has no value for it.")
-    with backend.database.write() as connection:
+    with caller.write() as connection:
+        caller.require_team(pools.get(connection, name, caller.sight).team, f"Pool {name!r}")
+        if "team_name" in values:
+            values["team"] = values.pop("team_name")
+            check_owner(caller, connection, change.team_name)
         pools.change(connection, name, values)
-    backend.gateway.tell_all(PoolsChanged())
-    return get_pool(backend, name)
+    caller.backend.gateway.tell_all(PoolsChanged())
+    return get_pool(caller, name)
 
 
-def remove_pool(backend: Backend, name: str) -> None:
-    with backend.database.write() as connection:
+@changes(Role.OPERATOR)
+def delete_pool(caller: Caller, name: str) -> None:
+    with caller.write() as connection:
+        caller.require_team(pools.get(connection, name, caller.sight).team, f"Pool {name!r}")
         pools.remove(connection, name)
-    backend.gateway.tell_all(PoolsChanged())
+    caller.backend.gateway.tell_all(PoolsChanged())
 
 
-def _with_use(backend: Backend, rows: Sequence[Record]) -> list[Pool]:
-    with backend.database.read() as connection:
-        demand = pools.demand(connection)
-    digests = {digest for digest, *_ in demand}
-    asked = {(digest, task.task_id): task.pools for digest in digests for task in backend.spec(digest).tasks}
-    use: Counter[tuple[str, str]] = Counter()
-    for digest, task_id, state, count in demand:
-        for name, slots in asked[digest, task_id].items():
-            use[name, state] += count * slots
+def with_use(rows: Sequence[Record], shards: Iterable[ShardStatus | None]) -> list[Pool]:
+    running, waiting = Counter[str](), Counter[str]()
+    for lane in (lane for shard in shards if shard for lane in shard.lanes):
+        for name, slots in lane.pools.items():
+            running[name] += lane.running * slots
+            waiting[name] += lane.queued * slots
     return [
-        _pool(row, *(use[row.name, state] for state in (State.RUNNING, State.SCHEDULED, State.DEFERRED)))
+        Pool(
+            **row._asdict(),
+            team_name=row.team,
+            occupied_slots=running[row.name],
+            running_slots=running[row.name],
+            scheduled_slots=waiting[row.name],
+            open_slots=-1 if row.slots < 0 else row.slots - running[row.name],
+        )
         for row in rows
     ]
-
-
-def _pool(row: Record, running: int, scheduled: int, deferred: int) -> Pool:
-    return Pool(
-        **row._asdict(),
-        occupied_slots=running,
-        running_slots=running,
-        scheduled_slots=scheduled,
-        deferred_slots=deferred,
-        open_slots=-1 if row.slots < 0 else row.slots - running,
-    )

@@ -4,19 +4,34 @@ import json
 from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Literal, Self
-from uuid import UUID
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import Field, model_validator
 
+from rayflow.errors import BadInput
 from rayflow.protocol.requests import TriggerRun
-from rayflow.spec import DagSpec
 from rayflow.states import DagRunState, DagRunType
+from rayflow_actors.commands import CancelRun, MarkRun, SetNote
 from rayflow_storage.listings import dags, runs
 from rayflow_storage.listings.paging import Record
-from rayflow_ui.backend import Backend
-from rayflow_ui.operations.base import Input, Paging, Time, seconds_between
-
-ANY = "~"  # In the place of a DAG's or run's id.
+from rayflow_ui.operations.base import (
+    Count,
+    HugeList,
+    Id,
+    Input,
+    Mask,
+    Model,
+    Note,
+    Pattern,
+    Private,
+    Some,
+    Time,
+    TimeFilter,
+    counted,
+    masked_by,
+    seconds_between,
+)
+from rayflow_ui.operations.caller import ANY, Caller, Role, changes, reads
+from rayflow_ui.operations.versions import DagVersion, version_of
 
 _CAUSES = {
     DagRunType.SCHEDULED: "timetable",
@@ -26,15 +41,7 @@ _CAUSES = {
 }
 
 
-class DagVersion(BaseModel):
-    id: UUID
-    version_number: int
-    dag_id: str
-    dag_display_name: str
-    created_at: datetime
-
-
-class Run(BaseModel):
+class Run(Model):
     dag_run_id: str
     dag_id: str
     dag_display_name: str
@@ -53,21 +60,23 @@ class Run(BaseModel):
     conf: dict[str, Any]
     note: str | None
     dag_versions: list[DagVersion]
+    backfill_id: int | None = Field(description="Rayflow's own.")
     error: str | None = Field(description="Rayflow's own: why the run failed, if no task says so.")
 
 
-class Runs(BaseModel):
+class Runs(HugeList):
     dag_runs: list[Run]
-    total_entries: int
 
 
-class RunFilter(Paging):
-    state: list[DagRunState] = []
-    run_type: list[DagRunType] = []
-    logical_date_gte: Time | None = None
-    logical_date_lte: Time | None = None
-    run_after_gte: Time | None = None
-    run_after_lte: Time | None = None
+class RunFilter(TimeFilter):
+    state: list[DagRunState] = Field(default=[], max_length=10)
+    run_type: list[DagRunType] = Field(default=[], max_length=10)
+    dag_version: Some[Count] = []
+    dag_id_pattern: Pattern | None = None
+    run_id_pattern: Pattern | None = None
+    triggering_user_name_pattern: Pattern | None = None
+    conf_contains: Pattern | None = None
+    backfill_id: Id | None = Field(default=None, description="Rayflow's own.")
 
 
 class NewRun(Input):
@@ -76,8 +85,8 @@ class NewRun(Input):
     run_after: Time | None = None
     data_interval_start: Time | None = None
     data_interval_end: Time | None = None
-    conf: dict[str, Any] | None = None
-    note: str | None = Field(default=None, max_length=1000)
+    conf: Private[dict[str, Any] | None] = None
+    note: Note | None = None
     # Airflow's clients send these with the value that asks for nothing.
     partition_key: None = None
     bundle_version: None = None
@@ -90,7 +99,13 @@ class NewRun(Input):
         return self
 
 
-def trigger(backend: Backend, dag_id: str, new: NewRun, user: str) -> Run:
+class RunChange(Input):
+    state: Literal["queued", "success", "failed"] | None = None
+    note: Note | None = None
+
+
+@changes(Role.USER, is_urgent=True)
+def trigger_dag_run(caller: Caller, dag_id: str, new: NewRun) -> Run:
     start, end = new.data_interval_start, new.data_interval_end
     request = TriggerRun(
         dag_id=dag_id,
@@ -100,59 +115,76 @@ def trigger(backend: Backend, dag_id: str, new: NewRun, user: str) -> Run:
         data_interval=(start, end) if start and end else None,
         conf=json.dumps(new.conf or {}, ensure_ascii=False).encode(),
         note=new.note,
-        triggered_by=user,
+        triggered_by=caller.name,
     )
-    return get_run(backend, dag_id, backend.gateway.send(dag_id, request).run_id)
+    run_id = caller.change.entry.run_id = caller.send(dag_id, request).run_id
+    return _run(locate(caller, dag_id, run_id))
 
 
-def get_run(backend: Backend, dag_id: str, run_id: str) -> Run:
-    return _run(*locate(backend, dag_id, run_id))
+@reads(Role.VIEWER)
+def get_dag_run(caller: Caller, dag_id: str, run_id: str) -> Run:
+    return _run(locate(caller, dag_id, run_id))
 
 
-def locate(backend: Backend, dag_id: str, run_id: str) -> tuple[Record, DagSpec]:
-    """A run's row, and the DAG as that run knows it."""
-    with backend.database.read() as connection:
-        row = runs.get(connection, dag_id, run_id)
-    return row, backend.spec(row.spec_digest)
-
-
-def list_runs(backend: Backend, dag_id: str, wanted: RunFilter) -> Runs:
-    with backend.database.read() as connection:
-        rows, total = runs.page_of(
-            connection,
-            wanted.page,
-            dag_id=None if dag_id == ANY else dags.get(connection, dag_id).dag_id,
-            states=set(wanted.state),
-            run_types=set(wanted.run_type),
-            logical_date=(wanted.logical_date_gte, wanted.logical_date_lte),
-            run_after=(wanted.run_after_gte, wanted.run_after_lte),
+@reads(Role.VIEWER)
+def get_dag_runs(caller: Caller, dag_id: str, wanted: RunFilter) -> Runs:
+    """With `~` as the DAG's id, the runs of all DAGs."""
+    with caller.read() as connection:
+        criteria = runs.Criteria(
+            dag_ids=[] if dag_id == ANY else [dags.get(connection, dag_id).dag_id],
+            dag_id_pattern=wanted.dag_id_pattern,
+            run_id_pattern=wanted.run_id_pattern,
+            user_pattern=wanted.triggering_user_name_pattern,
+            conf_contains=wanted.conf_contains,
+            states=wanted.state,
+            run_types=wanted.run_type,
+            versions=wanted.dag_version,
+            backfill_id=wanted.backfill_id,
+            bounds=wanted.bounds("logical_date", "run_after", "start_date", "end_date"),
         )
-    return Runs(dag_runs=[_run(row, backend.spec(row.spec_digest)) for row in rows], total_entries=total)
+        rows, total = runs.page_of(connection, wanted.page, caller.sight, criteria)
+    return Runs(dag_runs=[_run(row) for row in rows], **counted(total, wanted))
 
 
-def latest_runs(backend: Backend, dag_ids: Collection[str]) -> dict[str, Run]:
-    with backend.database.read() as connection:
-        rows = runs.latest(connection, dag_ids)
-    return {row.dag_id: _run(row, backend.spec(row.spec_digest)) for row in rows}
+@reads(Role.VIEWER)
+def latest_runs(caller: Caller, dag_ids: Collection[str]) -> dict[str, Run]:
+    with caller.read() as connection:
+        return {row.dag_id: _run(row) for row in runs.latest(connection, caller.sight, dag_ids)}
 
 
-def version_of(run: Record, spec: DagSpec) -> DagVersion:
-    return DagVersion(
-        id=UUID(int=run.version_id),
-        version_number=run.version_number,
-        dag_id=run.dag_id,
-        dag_display_name=spec.display_name or run.dag_id,
-        created_at=run.version_time,
-    )
+@changes(Role.USER)
+def patch_dag_run(caller: Caller, dag_id: str, run_id: str, change: RunChange, update_mask: Mask = ()) -> Run:
+    """Set its note or state. Success marks all of its tasks, and failed stops those that are unfinished."""
+    values = masked_by(update_mask, change.model_dump())
+    if "state" in values:
+        if change.state is None:
+            raise BadInput("update_mask names state, but the body has no value for it.")
+        reason = f"Marked as failed by {caller.name}."
+        caller.send(dag_id, MarkRun(dag_id=dag_id, run_id=run_id, state=DagRunState(change.state), reason=reason))
+    if "note" in values:
+        caller.send(dag_id, SetNote(dag_id=dag_id, run_id=run_id, note=change.note))
+    return get_dag_run(caller, dag_id, run_id)
 
 
-def _run(row: Record, spec: DagSpec) -> Run:
-    version = version_of(row, spec)
+@changes(Role.USER)
+def cancel_dag_run(caller: Caller, dag_id: str, run_id: str) -> Run:
+    """Rayflow's own. Fail an unfinished run and stop its tasks: `on_kill` runs, and after a grace they are killed."""
+    caller.send(dag_id, CancelRun(dag_id=dag_id, run_id=run_id, reason=f"Cancelled by {caller.name}."))
+    return get_dag_run(caller, dag_id, run_id)
+
+
+def locate(caller: Caller, dag_id: str, run_id: str) -> Record:
+    """For operations, which have checked the DAG."""
+    with caller.read() as connection:
+        return runs.get(connection, dag_id, run_id)
+
+
+def _run(row: Record) -> Run:
     cause = _CAUSES.get(row.run_type, "cli" if row.ignores_pause else "rest_api")
     return Run(
         dag_run_id=row.run_id,
         dag_id=row.dag_id,
-        dag_display_name=version.dag_display_name,
+        dag_display_name=row.display_name,
         state=row.state,
         run_type=row.run_type,
         logical_date=row.logical_date,
@@ -164,9 +196,10 @@ def _run(row: Record, spec: DagSpec) -> Run:
         end_date=row.ended_at,
         duration=seconds_between(row.started_at, row.ended_at),
         triggered_by=cause,
-        triggering_user_name=row.triggered_by if cause == "rest_api" else None,
+        triggering_user_name=row.triggered_by if cause in ("rest_api", "backfill") else None,
         conf=json.loads(row.conf),
         note=row.note,
-        dag_versions=[version],
+        dag_versions=[version_of(row)],
+        backfill_id=row.backfill_id,
         error=row.error,
     )

@@ -9,15 +9,15 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from rayflow.errors import RayflowError
-from rayflow_ui.access import Role
+from rayflow_ui.site import Site
 from rayflow_ui.web import pages, session
 from rayflow_ui.web.rendering import error_page
 
-ROUTES: list[BaseRoute] = [
+_ROUTES: list[BaseRoute] = [
     Route("/", RedirectResponse("/dags")),
-    session.page("/dags", Role.VIEWER, pages.dag_list),
-    session.page("/dags/{dag_id}", Role.VIEWER, pages.dag),
-    session.page("/dags/{dag_id}/runs/{run_id}", Role.VIEWER, pages.run),
+    session.page("/dags", pages.dag_list),
+    session.page("/dags/{dag_id}", pages.dag),
+    session.page("/dags/{dag_id}/runs/{run_id}", pages.run),
     Route("/login", session.login_form),
     Route("/login", session.log_in, methods=["POST"]),
     Route("/logout", session.log_out, methods=["POST"]),
@@ -25,3 +25,11 @@ ROUTES: list[BaseRoute] = [
 ]
 
 ERROR_PAGES: dict[Any, Any] = {RayflowError: error_page, HTTPException: error_page}
+
+
+def routes(site: Site) -> list[BaseRoute]:
+    if not (provider := site.backend.settings.oidc):
+        return _ROUTES
+    from rayflow_ui.web import oidc  # Slow to import.
+
+    return [*_ROUTES, *oidc.routes(site.backend, provider)]

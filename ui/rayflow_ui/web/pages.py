@@ -7,55 +7,53 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from rayflow.errors import BadInput
-from rayflow_actors.commands import Why
-from rayflow_ui.operations import dags, instances, runs
+from rayflow_ui.operations import dags, files, instances, runs
 from rayflow_ui.operations.base import Paging
-from rayflow_ui.site import site_of
+from rayflow_ui.operations.caller import Caller
 from rayflow_ui.web.rendering import render
 
 Filter = TypeVar("Filter", bound=Paging)
 
 
-def dag_list(request: Request) -> Response:
-    backend = site_of(request).backend
+def dag_list(request: Request, caller: Caller) -> Response:
     wanted = _filter(request, dags.DagFilter, dag_id_pattern=request.query_params.get("q"), exclude_stale=False)
-    found = dags.list_dags(backend, wanted)
+    found = dags.get_dags(caller, wanted)
     return render(
         request,
         "dags.html",
         wanted=wanted,
         found=found,
-        latest=runs.latest_runs(backend, [each.dag_id for each in found.dags]),
-        broken=dags.list_import_errors(backend, Paging(limit=20)),
+        latest=runs.latest_runs(caller, [each.dag_id for each in found.dags]),
+        broken=files.get_import_errors(caller, files.FailureFilter(limit=20)),
     )
 
 
-def dag(request: Request, dag_id: str) -> Response:
-    backend = site_of(request).backend
+def dag(request: Request, caller: Caller, dag_id: str) -> Response:
     wanted = _filter(request, runs.RunFilter, order_by=["-run_after"])
+    found = dags.get_dag(caller, dag_id)
+    broken = files.FailureFilter(filename=found.relative_fileloc, limit=20 if found.has_import_errors else 0)
     return render(
         request,
         "dag.html",
-        dag=dags.get_dag(backend, dag_id),
+        dag=found,
         wanted=wanted,
-        found=runs.list_runs(backend, dag_id, wanted),
-        broken=dags.import_errors_of(backend, dag_id),
+        found=runs.get_dag_runs(caller, dag_id, wanted),
+        broken=files.get_import_errors(caller, broken).import_errors,
     )
 
 
-def run(request: Request, dag_id: str, run_id: str) -> Response:
-    backend = site_of(request).backend
-    found_run = runs.get_run(backend, dag_id, run_id)
+def run(request: Request, caller: Caller, dag_id: str, run_id: str) -> Response:
+    found_run = runs.get_dag_run(caller, dag_id, run_id)
     state = request.query_params.get("state")
-    wanted = _filter(request, instances.MappedFilter, state=[state] if state else [], order_by=["start_date"])
+    wanted = _filter(request, instances.InstanceFilter, state=[state] if state else [], order_by=["start_date"])
     return render(
         request,
         "run.html",
         run=found_run,
         wanted=wanted,
-        found=instances.list_instances(backend, dag_id, run_id, wanted, None),
-        counts=instances.count_instances(backend, dag_id, run_id),
-        reasons={} if found_run.end_date else instances.reasons(backend, Why(dag_id=dag_id, run_id=run_id)),
+        found=instances.get_task_instances(caller, dag_id, run_id, wanted),
+        counts=instances.count_instances(caller, dag_id, run_id),
+        reasons={} if found_run.end_date else instances.waiting_reasons(caller, dag_id, run_id),
     )
 
 

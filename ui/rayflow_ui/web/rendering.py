@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from rayflow.errors import RayflowError
-from rayflow_ui.site import status_of
+from rayflow_ui.site import site_of, status_of
 
 
 def _moment(when: datetime | None) -> str:
@@ -46,7 +46,8 @@ def render(request: Request, template: str, status: int = 200, **context: object
     def with_query(**changes: object) -> str:
         return "?" + urlencode({name: value for name, value in {**request.query_params, **changes}.items() if value})
 
-    user = getattr(request.state, "user", None)
+    user = getattr(request.state, "caller", None)
+    context["has_provider"] = site_of(request).backend.settings.oidc is not None
     return HTMLResponse(_TEMPLATES.get_template(template).render(context, user=user, with_query=with_query), status)
 
 

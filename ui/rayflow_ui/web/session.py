@@ -9,9 +9,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from rayflow_ui.access import TOKEN_LIFE, Forbidden, NotLoggedIn, Role, TooManyAttempts
+from rayflow_ui import access
 from rayflow_ui.inputs import check_text
-from rayflow_ui.site import address_of, bearer_token, check_url, site_of, status_of
+from rayflow_ui.operations.caller import Forbidden, NotLoggedIn, TooManyAttempts
+from rayflow_ui.site import bearer_token, check_url, site_of, status_of
 from rayflow_ui.web.rendering import render
 
 COOKIE = "rayflow_session"
@@ -19,18 +20,18 @@ COOKIE = "rayflow_session"
 _OWN_PATH = re.compile(r"/\w[!-~]*", re.ASCII)  # A second slash or a backslash would name another host.
 
 
-def page(path: str, role: Role, show: Callable[..., Response]) -> Route:
-    """`show` takes the request and the path's parameters."""
+def page(path: str, show: Callable[..., Response]) -> Route:
+    """`show` takes the request, the caller and the path's parameters. The operations that it calls check the rest."""
 
     async def endpoint(request: Request) -> Response:
         check_url(request)
         try:
             token = bearer_token(request) or request.cookies.get(COOKIE)
-            request.state.user = await site_of(request).access.require(token, role)
+            caller = request.state.caller = await site_of(request).caller(token)
         except NotLoggedIn:
             here = quote(request.scope["path"]) + (f"?{request.url.query}" if request.url.query else "")
             return RedirectResponse(f"/login?{urlencode({'next': here})}", 303)
-        return await run_in_threadpool(show, request, **request.path_params)
+        return await run_in_threadpool(show, request, caller, **request.path_params)
 
     return Route(path, endpoint, name=show.__name__)
 
@@ -45,11 +46,16 @@ async def log_in(request: Request) -> Response:
         name, password, target = (str(form.get(field, "")) for field in ("username", "password", "next"))
     check_text(name + password + target, "The form")
     try:
-        token = await site_of(request).access.log_in(name, password, address_of(request))
+        token = await site_of(request).log_in(request, name, password)
     except (NotLoggedIn, TooManyAttempts) as error:
         return render(request, "login.html", status_of(error), next=target, username=name, problem=str(error))
+    return admit(request, token, target)
+
+
+def admit(request: Request, token: str, target: str) -> Response:
     response = RedirectResponse(target if _OWN_PATH.fullmatch(target) else "/dags", 303)
-    life, is_https = int(TOKEN_LIFE.total_seconds()), request.headers.get("origin", "").startswith("https:")
+    url = site_of(request).backend.settings.public_url or request.headers.get("origin", "")
+    life, is_https = int(access.LOGIN_LIFE.total_seconds()), url.startswith("https:")
     response.set_cookie(COOKIE, token, life, httponly=True, samesite="lax", secure=is_https)
     return response
 
@@ -57,7 +63,7 @@ async def log_in(request: Request) -> Response:
 async def log_out(request: Request) -> Response:
     _check_origin(request)
     if token := request.cookies.get(COOKIE):
-        await site_of(request).access.log_out(token)
+        await run_in_threadpool(access.log_out, site_of(request).backend, token)
     response = RedirectResponse("/login", 303)
     response.delete_cookie(COOKIE)
     return response

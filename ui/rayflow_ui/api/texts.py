@@ -34,21 +34,19 @@ def get_log(
     task_id: str,
     try_number: Count,
     map_index: MapIndex = -1,
-    token: Count = 0,
+    token: str = "0.0",
     full_content: bool = False,
 ) -> StreamingResponse:
     """All that the try has written so far. While it runs, pass `continuation_token` as `token` to get what follows."""
-    skip = 0 if full_content else token
-    pieces, goes_on = outputs.read_log(caller, dag_id, run_id, task_id, try_number, map_index, skip)
-    return StreamingResponse(_as_json(pieces, skip, goes_on), media_type="application/json")
+    text = outputs.read_log(caller, dag_id, run_id, task_id, try_number, map_index, "0.0" if full_content else token)
+    return StreamingResponse(_as_json(text), media_type="application/json")
 
 
-def _as_json(pieces: Iterator[str], skip: int, goes_on: bool) -> Iterator[str]:
+def _as_json(text: outputs.LogText) -> Iterator[str]:
     """Write a `Log` without holding it all."""
     yield '{"content": ['
     comma, unfinished = "", list[str]()
-    for piece in pieces:
-        skip += 1
+    for piece in text:
         whole, newline, rest = piece.rpartition("\n")
         if newline:
             yield comma + json.dumps([{"event": line} for line in "".join([*unfinished, whole]).split("\n")])[1:-1]
@@ -56,4 +54,4 @@ def _as_json(pieces: Iterator[str], skip: int, goes_on: bool) -> Iterator[str]:
         unfinished.append(rest)
     if last := "".join(unfinished):
         yield comma + json.dumps({"event": last})
-    yield f'], "continuation_token": {json.dumps(str(skip) if goes_on else None)}}}'
+    yield f'], "continuation_token": {json.dumps(text.token)}}}'

@@ -1,6 +1,8 @@
 """What tasks leave behind: XComs, links and logs."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -57,6 +59,27 @@ class NewXCom(XComChange):
 
 class Links(Listed):
     extra_links: dict[str, str]
+
+
+@dataclass
+class LogText:
+    """Iterate over it once. A worker may replace its last piece with a longer one, so a place is within a piece."""
+
+    _pieces: Iterator[str]
+    _piece: int
+    _characters: int
+    _goes_on: bool
+
+    def __iter__(self) -> Iterator[str]:
+        for number, text in enumerate(self._pieces, self._piece):
+            seen = self._characters if number == self._piece else 0
+            self._piece, self._characters = number, len(text)
+            yield text[seen:]
+
+    @property
+    def token(self) -> str | None:
+        """Where to go on from. None if the try is over."""
+        return f"{self._piece}.{self._characters}" if self._goes_on else None
 
 
 @reads(Role.VIEWER)
@@ -140,16 +163,20 @@ def get_extra_links(caller: Caller, dag_id: str, run_id: str, task_id: str, map_
 
 @reads(Role.VIEWER)
 def read_log(
-    caller: Caller, dag_id: str, run_id: str, task_id: str, try_number: Count, map_index: int = -1, skip: int = 0
-) -> tuple[Iterator[str], bool]:
-    """A try's output in pieces, from number `skip` on, and whether the try is still under way."""
+    caller: Caller, dag_id: str, run_id: str, task_id: str, try_number: Count, map_index: int = -1, token: str = "0.0"
+) -> LogText:
+    """A try's output so far: all of it, or what follows the `token` of an earlier read."""
+    if not re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", token):
+        raise BadInput("The token is not one that a log gave.")
+    skip, characters = map(int, token.split("."))
     view = RunView.of(caller, dag_id, run_id)
     row = view.row(task_id, map_index)
     if try_number > row.try_number:
         raise NotFound(f"Task {task_id!r} has had {row.try_number} tries, so there is no log of try {try_number}.")
     with caller.read() as connection:
         pieces = logs.read(connection, caller.backend.files, view.run.key, task_id, map_index, try_number, skip)
-    return pieces, try_number == row.try_number and row.started_at is not None and row.ended_at is None
+    goes_on = try_number == row.try_number and row.started_at is not None and row.ended_at is None
+    return LogText(pieces, skip, characters, goes_on)
 
 
 def _stored(caller: Caller, view: RunView, task_id: str, map_index: int, key: str) -> Record:

@@ -37,19 +37,19 @@ def seed(database: Database, dag_count: int, instance_count: int) -> None:
         dag |= dict.fromkeys(("version_id", "file_version_id", "planned_version_id"), "n + 1000000")
         dag |= dict.fromkeys(("is_stale", "has_import_errors", "is_pinned"), "FALSE") | {"is_paused": "n % 2 = 1"}
         _fill(connection, dags.dag, dag_count, dag | {"team": f"CASE WHEN n % 10 = 1 THEN '{PRIVATE_TEAM}' END"})
-        _fill(connection, dags.tag, dag_count, {"dag_id": _DAG, "name": "'tag_' || n % 100"})
+        _fill(connection, dags.tag, dag_count, {"dag_id": _DAG, "name": "'tag_' || (n % 100)"})
         run = {"key": "n + 1", "dag_id": f"'dag_' || {owner}", "version_id": f"1000000 + {owner}", "partition": "0"}
         run |= {"run_id": "'run_' || n", "snapshot": "'seeded'", "run_type": "'scheduled'", "state": _state("n")}
         run |= dict.fromkeys(("run_after", "logical_date", "queued_at", "started_at", "ended_at"), _WHEN)
         run |= {"conf": nothing, "alerts": nothing, "clear_number": "0", "ignores_pause": "FALSE"}
         _fill(connection, runs.run, run_count, run)
-        instance = {"run_key": f"n / {TASKS} + 1", "task_id": f"'task_' || n % {TASKS}", "map_index": "-1"}
+        instance = {"run_key": f"n / {TASKS} + 1", "task_id": f"'task_' || (n % {TASKS})", "map_index": "-1"}
         instance |= {"state": _state(f"n / {TASKS}"), "try_number": "1", "max_tries": "0"}
         instance |= dict.fromkeys(("scheduled_at", "started_at", "ended_at"), _WHEN)
         _fill(connection, runs.instance, instance_count, instance | {"attempt_id": f"'{'0' * 26}' || n"})
         entry = {"id": "-n", "at": _WHEN, "user_name": "'admin'", "event": "'trigger_dag_run'", "details": nothing}
         _fill(connection, audit.entry, run_count, entry | {"dag_id": run["dag_id"]})
-        named = dict.fromkeys(("name", "uri"), "'asset_' || n % 1000") | {"group": "'asset'", "extra": nothing}
+        named = dict.fromkeys(("name", "uri"), "'asset_' || (n % 1000)") | {"group": "'asset'", "extra": nothing}
         _fill(connection, assets.asset, 1000, named | {"created_at": _WHEN})
         event = {"id": "n + 1", "timestamp": _WHEN, "aliases": none, "source_map_index": "-1"}
         _fill(connection, assets.event, run_count, named | event | {"source_dag_id": run["dag_id"]})

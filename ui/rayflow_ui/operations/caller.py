@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from pydantic import BaseModel
 from sqlalchemy import Connection
@@ -154,22 +154,19 @@ class Caller:
         return reply
 
 
-P = ParamSpec("P")
-R = TypeVar("R")
-Operation = Callable[Concatenate[Caller, P], R]
-Mark = Callable[[Operation[P, R]], Operation[P, R]]
+Operation = TypeVar("Operation", bound=Callable[..., Any])
 
 ROLES: dict[Callable[..., Any], Role] = {}  # Of every operation that has been imported.
 
 
-def reads(role: Role) -> Mark[P, R]:
+def reads(role: Role) -> Callable[[Operation], Operation]:
     """With a `dag_id`, the caller must be able to see that DAG. A list passes `caller.sight` to its query."""
 
-    def mark(function: Operation[P, R]) -> Operation[P, R]:
+    def mark(function: Operation) -> Operation:
         names = list(inspect.signature(function).parameters)[1:]
 
         @wraps(function)
-        def operation(caller: Caller, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        def operation(caller: Caller, /, *args: Any, **kwargs: Any) -> Any:
             caller.require(role)
             dag_id = _subject(dict(zip(names, args, strict=False)) | kwargs).get("dag_id")
             if dag_id not in (None, ANY) and not (caller._change and caller._change.entry.dag_id == dag_id):
@@ -177,23 +174,23 @@ def reads(role: Role) -> Mark[P, R]:
             return function(caller, *args, **kwargs)
 
         ROLES[operation] = role
-        return operation
+        return cast("Operation", operation)
 
     return mark
 
 
-def changes(role: Role, *, is_urgent: bool = False) -> Mark[P, R]:
+def changes(role: Role, *, is_urgent: bool = False) -> Callable[[Operation], Operation]:
     """With a `dag_id`, that DAG must be the caller's. The audit log gets the operation's name and arguments.
 
     A `dry_run` is not logged, and a failure only if it may have changed something. If the change `is_urgent`, a task
     is about to start, and the entry lets that task's commit go first.
     """
 
-    def mark(function: Operation[P, R]) -> Operation[P, R]:
+    def mark(function: Operation) -> Operation:
         names = list(inspect.signature(function).parameters)[1:]
 
         @wraps(function)
-        def operation(caller: Caller, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        def operation(caller: Caller, /, *args: Any, **kwargs: Any) -> Any:
             caller.require(role)
             given = dict(zip(names, args, strict=False)) | kwargs
             subject, details = _subject(given), _details(given)
@@ -216,7 +213,7 @@ def changes(role: Role, *, is_urgent: bool = False) -> Mark[P, R]:
                     (journal.write_soon if is_urgent else journal.write)(change.entries())
 
         ROLES[operation] = role
-        return operation
+        return cast("Operation", operation)
 
     return mark
 

@@ -17,8 +17,11 @@ def upgrade() -> None:
         "access_token",
         sa.Column("digest", NAME, nullable=False),
         sa.Column("user_name", NAME, nullable=False),
+        sa.Column("name", NAME, nullable=True),
+        sa.Column("created_at", INSTANT, nullable=False),
         sa.Column("expires_at", INSTANT, nullable=False),
         sa.PrimaryKeyConstraint("digest", name="pk_access_token"),
+        sa.UniqueConstraint("user_name", "name", name="uq_access_token_user_name_name"),
     )
     op.create_index("ix_access_token_expires_at", "access_token", ["expires_at"])
     op.create_table(
@@ -76,6 +79,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_asset_event"),
     )
     op.create_index("ix_asset_event_name_timestamp", "asset_event", ["name", "timestamp"])
+    op.create_index("ix_asset_event_timestamp_id", "asset_event", ["timestamp", "id"])
     op.create_index("ix_asset_event_uri_timestamp", "asset_event", ["uri", "timestamp"])
     op.create_table(
         "asset_event_alias",
@@ -100,6 +104,22 @@ def upgrade() -> None:
         sa.Column("expires_at", INSTANT, nullable=True),
         sa.PrimaryKeyConstraint("asset_name", "key", name="pk_asset_state"),
     )
+    op.create_table(
+        "audit_entry",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("at", INSTANT, nullable=False),
+        sa.Column("user_name", NAME, nullable=False),
+        sa.Column("event", NAME, nullable=False),
+        sa.Column("dag_id", NAME, nullable=True),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.Column("task_id", sa.Text(), nullable=True),
+        sa.Column("map_index", sa.Integer(), nullable=True),
+        sa.Column("team", NAME, nullable=True),
+        sa.Column("details", JSON, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_audit_entry"),
+    )
+    op.create_index("ix_audit_entry_at_id", "audit_entry", ["at", "id"])
+    op.create_index("ix_audit_entry_dag_id_id", "audit_entry", ["dag_id", "id"])
     op.create_table(
         "backfill",
         sa.Column("id", KEY, autoincrement=False, nullable=False),
@@ -179,6 +199,8 @@ def upgrade() -> None:
         sa.Column("schedule_error", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("dag_id", name="pk_dag"),
     )
+    op.create_index("ix_dag_display_name_dag_id", "dag", ["display_name", "dag_id"])
+    op.create_index("ix_dag_next_run_after_dag_id", "dag", ["next_run_after", "dag_id"])
     op.create_index("ix_dag_partition", "dag", ["partition"])
     op.create_table(
         "dag_file",
@@ -223,6 +245,8 @@ def upgrade() -> None:
     )
     op.create_index("ix_dag_run_dag_id_logical_date", "dag_run", ["dag_id", "logical_date"])
     op.create_index("ix_dag_run_dag_id_run_after", "dag_run", ["dag_id", "run_after"])
+    op.create_index("ix_dag_run_run_after_key", "dag_run", ["run_after", "key"])
+    op.create_index("ix_dag_run_started_at_key", "dag_run", ["started_at", "key"])
     op.create_index(
         "ix_dag_run_unfinished",
         "dag_run",
@@ -289,6 +313,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint(
             "run_key", "task_id", "map_index", "try_number", "stream", "position", name="pk_log_chunk"
         ),
+    )
+    op.create_table(
+        "login_attempts",
+        sa.Column("key", NAME, nullable=False),
+        sa.Column("made", sa.Integer(), nullable=False),
+        sa.Column("until", INSTANT, nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_login_attempts"),
     )
     op.create_table(
         "parse_request",
@@ -399,10 +430,14 @@ def upgrade() -> None:
     op.create_table(
         "user_account",
         sa.Column("name", NAME, nullable=False),
-        sa.Column("password_hash", sa.Text(), nullable=False),
+        sa.Column("password_hash", sa.Text(), nullable=True),
+        sa.Column("subject", NAME, nullable=True),
         sa.Column("role", NAME, nullable=False),
+        sa.Column("teams", JSON, nullable=False),
+        sa.Column("may_submit_code", sa.Boolean(), nullable=False),
         sa.Column("created_at", INSTANT, nullable=False),
         sa.PrimaryKeyConstraint("name", name="pk_user_account"),
+        sa.UniqueConstraint("subject", name="uq_user_account_subject"),
     )
     op.create_table(
         "variable",

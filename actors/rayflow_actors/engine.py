@@ -92,6 +92,9 @@ def _own_ray(settings: Settings) -> Iterator[None]:
             yield
     finally:
         link.unlink()
+        from rayflow_actors.worker.remains import end_all_remains
+
+        end_all_remains(settings.home / "node")
 
 
 @contextmanager
@@ -129,6 +132,11 @@ def _supervise(parent: Parent, settings: Settings, secret: str, on_demand: bool)
     watched = crew if on_demand else [coordinator.Member(cluster.Coordinator, cluster.COORDINATOR, site, settings)]
     keeper = coordinator.Keeper(watched)
     starting = coordinator.Keeper(crew)
+    if on_demand:
+        from rayflow_actors.worker import remote
+
+        starting.look(patience=0)
+        remote.warm_up.remote()
     while not starting.look(patience=0.5):
         if parent.wants_stop.is_set():
             return

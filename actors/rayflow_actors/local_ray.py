@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import psutil
 
@@ -52,12 +53,21 @@ def local_ray(
         os.environ.pop(inherited, None)
     os.environ.update(_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
 
+    from ray._private import services
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
     class QuietHead(Node):
         def start_api_server(self, **_: object) -> None:
             pass
+
+        def start_raylet(self, *args: Any, **kwargs: Any) -> None:
+            start = services.start_ray_process
+            services.start_ray_process = lambda command, *rest, **options: start(_no_agent(command), *rest, **options)
+            try:
+                super().start_raylet(*args, **kwargs)
+            finally:
+                services.start_ray_process = start
 
     folder = folder or new_folder()
     parameters = RayParams(
@@ -80,6 +90,16 @@ def local_ray(
         # Nothing of Ray's is worth saving, and an orderly end takes it seconds.
         _kill_trees([child for child in psutil.Process().children() if child not in others])
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _no_agent(raylet: list[str]) -> list[str]:
+    """The dashboard's agent would have nothing to do, and costs 65 MiB and half a second of each start.
+
+    The raylet insists on a process in its place, which must end when its input does, and takes -1 for an unused port.
+    """
+    ports = ("--metrics-agent-port", "--metrics_export_port", "--dashboard_agent_listen_port")
+    changed = {"--dashboard_agent_command": "cat", **dict.fromkeys(ports, "-1")}
+    return [part for part in raylet if part.partition("=")[0] not in changed] + [f"{k}={v}" for k, v in changed.items()]
 
 
 def new_folder() -> str:

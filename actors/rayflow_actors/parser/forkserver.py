@@ -19,6 +19,7 @@ import msgspec
 
 import rayflow
 from rayflow import airflow_names
+from rayflow.extensions import discovery
 from rayflow.sdk.compile import to_spec
 from rayflow_actors.parser import importing
 from rayflow_actors.parser.messages import Job, Report, Started
@@ -119,6 +120,7 @@ def _drain(file: IO[bytes]) -> bytes:
 def _warm_up() -> None:
     """Do once what nearly every child would do: the lazy imports, and building pydantic's validators."""
     airflow_names.install()
+    discovery.entry_points()
     with rayflow.DAG("warm_up", schedule="@daily", start_date=datetime(2020, 1, 1, tzinfo=UTC)) as dag:
         rayflow.task(_warm_up)() >> rayflow.BashOperator(task_id="bash", bash_command="true")
     to_spec(dag).model_dump_json()

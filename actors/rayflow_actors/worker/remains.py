@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from rayflow_actors.worker.output import spool_path, sweep
+
 MARK = "RAYFLOW_WORKER"  # In the environment of all that a task starts.
 _SECONDS_FOR_ON_KILL = 5
 
@@ -25,6 +27,27 @@ def end_remains(worker_id: str, spool: Path) -> None:
                     for member in (*process.children(recursive=True), process):
                         member.kill()
         time.sleep(0.05)
+
+
+def end_all_remains(node_folder: Path) -> None:
+    """Ray has been stopped. Nobody will ask for its workers' output, which is not masked yet."""
+    folder = spool_path(node_folder, "_").parent
+    for spool in folder.glob("*"):
+        if not spool.suffix:
+            end_remains(spool.name, spool)
+    sweep(folder)
+
+
+def end_offspring(worker_id: str) -> None:
+    """From within a worker: kill all that its tasks started, even what has lost its parent."""
+    marked = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.pid != os.getpid() and process.environ().get(MARK) == worker_id:
+                marked.append(process)
+    for process in (*marked, *psutil.Process().children(recursive=True)):
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def _remains(worker_id: str, spool: Path) -> list[psutil.Process]:

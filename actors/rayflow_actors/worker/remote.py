@@ -27,6 +27,10 @@ def task(site: Site, worker_id: str, lane: Lane, shard: int, address: str) -> No
     work_a_shift(site, worker_id, lane, shard, address)
 
 
+def _import_shift() -> None:
+    import rayflow_actors.worker.shift  # noqa: F401
+
+
 def last_output(site: Site, worker_id: str) -> list[LogChunk]:
     """If a dead worker ran on this node, end what it left running and return what it left unsent."""
     path = spool_path(site.node_folder, worker_id)
@@ -43,6 +47,7 @@ def last_output(site: Site, worker_id: str) -> list[LogChunk]:
 # Ray must never run one again by itself: only a shard may decide that.
 work = ray.remote(max_retries=0, max_calls=0)(task)
 work_once = ray.remote(max_retries=0, max_calls=1)(task)
+warm_up = ray.remote(num_cpus=0, max_retries=0)(_import_shift)  # Leaves an idle process for the first task.
 _last_output_there = ray.remote(num_cpus=0, max_retries=0)(last_output)
 
 

@@ -5,10 +5,8 @@ import os
 import signal
 import threading
 import time
-from contextlib import suppress
 from functools import partial
 
-import psutil
 import ray
 from msgspec.structs import replace
 
@@ -20,7 +18,7 @@ from rayflow_actors.cluster import Site
 from rayflow_actors.messages import CheckIn, Next, Report, Work
 from rayflow_actors.worker.link import AttemptLink, ShardLines
 from rayflow_actors.worker.output import Spool, spool_path
-from rayflow_actors.worker.remains import MARK
+from rayflow_actors.worker.remains import MARK, end_offspring
 from rayflow_actors.worker.remote import values_folder
 from rayflow_actors.worker.spill import ObjectSpill, forget_shared
 from rayflow_storage.files import Files
@@ -78,6 +76,8 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
             if process.is_doomed:
                 _retire(1)  # Unreported: whoever finds it dead knows the cause.
             attendant.dismiss()
+            if attendant.has_interrupted is work:
+                end_offspring(worker_id)
             report, leaving = Report(work.token, result, spool.end()), lane.isolated or process.runner.spent
             work = _hand_in(lines, Next(worker_id=worker_id, lane=lane, report=report, leaving=leaving))
     finally:
@@ -107,9 +107,7 @@ def _hand_in(lines: ShardLines, request: Next) -> Work | None:
 
 
 def _retire(code: int) -> None:
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            child.kill()
+    end_offspring(os.environ[MARK])
     os._exit(code)
 
 
@@ -120,6 +118,7 @@ class _Attendant:
         self._worker_id, self._lines, self._spool, self._runner = worker_id, lines, spool, runner
         self._lock = threading.Lock()  # Held to touch the spool or the runner, so that neither has moved on.
         self._work: Work | None = None
+        self.has_interrupted: Work | None = None
         self._closed = threading.Event()
         threading.Thread(target=self._run, name="rayflow-attendant", daemon=True).start()
 
@@ -142,7 +141,6 @@ class _Attendant:
             seen = self._work
 
     def _stay_with(self, work: Work) -> None:
-        has_interrupted = False
         while True:
             with self._lock:
                 if self._work is not work:
@@ -153,8 +151,8 @@ class _Attendant:
                 if self._work is not work:
                     return
                 self._spool.confirm(logs)
-                if must_stop and not has_interrupted:
-                    has_interrupted = True
+                if must_stop and self.has_interrupted is not work:
+                    self.has_interrupted = work
                     self._runner.interrupt()
             if must_stop:
                 time.sleep(_CHECK_IN_AFTER)

@@ -55,6 +55,8 @@ class Resources(Spec):
     custom: dict[str, float] = {}
     runtime_env: dict[str, JsonValue] | None = None
     isolated: bool | None = None
+    warm: str | None = None  # Tasks of this kind may follow each other in a process that is kept for them.
+    memory_growth: float | None = None  # Each retry after running out of memory asks for this many times as much.
 
 
 class RetrySpec(Spec):
@@ -147,6 +149,7 @@ class TaskSpec(Spec):
     expand: Length | None = None
     empty: bool = False  # Running it would do nothing at all, so it succeeds without a worker.
     sensor: bool = False  # It may wait inside its process, so it must not take a slot that other tasks need.
+    cached: bool = False  # Its result may be known already, and finding that out needs none of its resources.
     is_setup: bool = False
     is_teardown: bool = False
     on_failure_fail_dagrun: bool = False
@@ -188,7 +191,7 @@ class DagSpec(Spec):
     dagrun_timeout: timedelta | None = None
     fail_fast: bool = False
     deadlines: tuple[DeadlineSpec, ...] = ()
-    callbacks: tuple[Literal["success", "failure", "sla_miss"], ...] = ()
+    callbacks: tuple[Literal["running", "success", "failure", "sla_miss"], ...] = ()
     is_paused_upon_creation: bool | None = None
     display_name: str | None = None
     description: str | None = None

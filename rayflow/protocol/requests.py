@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from rayflow.protocol.work import Message, RunInfo, Value
 from rayflow.states import DagRunState, DagRunType, TaskInstanceState
@@ -22,14 +22,30 @@ class Link(Protocol):
     def call(self, request: Request[Reply], /) -> Reply: ...
 
 
+# As long as the run is kept (under xcoms/), as long as a cache entry or a run uses it (under cache/), or only in the
+# object store while the run lasts (under scratch/).
+Keep = Literal["run", "cache", "scratch"]
+
+
+class ScratchLost(BaseException):
+    """Its argument is the path. It is no `Exception`, so that a task's own handlers do not swallow it."""
+
+
 class Spill(Protocol):
     """Where an attempt's large values go."""
 
-    def write(self, frames: Sequence[bytes | memoryview], /) -> str:
-        """Store the frames, joined, under a new path, and return that once they are durable."""
+    @property
+    def checkpoint_url(self) -> str:
+        """A durable folder, for fsspec, that all tries of the instance share. It may not exist yet."""
+
+    def write(self, frames: Sequence[bytes | memoryview], /, keep: Keep = "run") -> str:
+        """Store the frames, joined, under a new path, and return that once they are as durable as `keep` asks."""
 
     def read(self, path: str, start: int = 0, end: int | None = None, /) -> memoryview:
-        """Return a range of what was stored. It may be read-only memory that other processes share."""
+        """Return a range of what was stored. It may be read-only memory that other processes share.
+
+        Raises `ScratchLost` for a scratch value that is gone.
+        """
 
 
 class PushXCom(Request[None], frozen=True, kw_only=True):

@@ -94,6 +94,7 @@ class Assignment(Message, frozen=True, kw_only=True, tag=True):
     reschedules: int = 0  # In this try.
     resume: bytes | None = None  # As the previous attempt of this try left it.
     fired: Fired | None = None
+    is_probe: bool = False  # The worker lacks the task's resources: succeed from the cache, or end with `Missed`.
 
 
 class AssetEventDraft(Message, frozen=True, kw_only=True):
@@ -132,12 +133,19 @@ class Succeeded(Ended, frozen=True, kw_only=True):
     lengths: dict[str, int] = {}
     skip: tuple[str, ...] = ()  # Tasks that a branch or short circuit leaves out.
     asset_events: tuple[AssetEventDraft, ...] = ()
+    cached_from: str | None = None  # The DAG, run and task whose result was reused, as text for people.
 
 
 class Failed(Ended, frozen=True, kw_only=True):
     error: str  # The traceback, secrets masked.
     may_retry: bool = True
     retry_delay: float | None = None  # Seconds, if a retry policy chose them.
+    is_out_of_memory: bool = False
+    lost_scratch: str | None = None  # The path of an input that is gone. Its producer must run again.
+
+
+class Missed(Ended, frozen=True, kw_only=True):
+    """A probe found nothing in the cache. The same try goes on in a worker that has the task's resources."""
 
 
 class Skipped(Ended, frozen=True, kw_only=True):
@@ -160,7 +168,7 @@ class Rescheduled(Ended, frozen=True, kw_only=True):
     resume: bytes | None = None
 
 
-Outcome = Succeeded | Failed | Skipped | Deferred | Rescheduled
+Outcome = Succeeded | Failed | Missed | Skipped | Deferred | Rescheduled
 
 
 class TaskCallback(Message, frozen=True, kw_only=True, tag=True):
@@ -174,7 +182,7 @@ class TaskCallback(Message, frozen=True, kw_only=True, tag=True):
 class DagCallback(Message, frozen=True, kw_only=True, tag=True):
     code: Code
     run: RunInfo
-    event: Literal["success", "failure", "sla_miss", "deadline"]
+    event: Literal["running", "success", "failure", "sla_miss", "deadline"]
     reason: str = ""
     task_ids: tuple[str, ...] = ()  # Those that missed their SLA, or the one that the context should describe.
     deadline: int = 0  # A position in the DAG's deadline alerts.

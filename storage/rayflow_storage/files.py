@@ -96,9 +96,9 @@ def _write_synced(target: Path, frames: Iterable[bytes | memoryview]) -> None:
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
     try:
         with open(draft, "wb") as file:
-            for frame in map(memoryview, frames):
-                for start in range(0, frame.nbytes, _STRIDE):
-                    if file.write(frame.cast("B")[start : start + _STRIDE]) == _STRIDE and sys.platform == "linux":
+            for frame in frames:
+                for start in range(0, len(frame), _STRIDE):
+                    if file.write(memoryview(frame)[start : start + _STRIDE]) == _STRIDE and sys.platform == "linux":
                         # The disk then works while the rest is copied, and the cache reuses its pages: twice as fast.
                         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             file.flush()

@@ -173,6 +173,8 @@ class Runs:
         live.row.state, live.row.started_at, live.row.backfill_id = DagRunState.RUNNING, now(), backfill_id
         self.save(live)
         self._begin(live)
+        if "running" in live.spec.callbacks:
+            self._jobs.add(DagCallback(code=live.code, run=live.info, event="running", reason="started"), live.row.key)
 
     def _begin(self, live: LiveRun) -> None:
         graph, row = live.run.graph, live.row

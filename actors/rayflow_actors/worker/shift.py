@@ -19,7 +19,6 @@ from rayflow_actors.messages import CheckIn, Next, Report, Work
 from rayflow_actors.worker.link import AttemptLink, ShardLines
 from rayflow_actors.worker.output import Spool, spool_path
 from rayflow_actors.worker.remains import MARK, end_offspring
-from rayflow_actors.worker.remote import values_folder
 from rayflow_actors.worker.spill import ObjectSpill, forget_shared
 from rayflow_storage.files import Files
 from rayflow_storage.snapshots import Checkouts
@@ -90,7 +89,7 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
 
 def _do(work: Work, process: _Process, lines: ShardLines) -> Outcome | JobResult:
     link = AttemptLink(lines, work.token)
-    spill = ObjectSpill(process.files, values_folder(work.log.run_key) + work.token)
+    spill = ObjectSpill(process.files, work)
     if isinstance(work.order, Assignment):
         return process.runner.run(work.order, link, spill)
     return process.runner.run_job(work.order, link, spill)

@@ -11,7 +11,10 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from rayflow.protocol.requests import Keep
 from rayflow_actors import cluster
+from rayflow_actors.messages import Work
+from rayflow_actors.worker.remote import values_folder
 from rayflow_storage.files import Files
 
 log = logging.getLogger(__name__)
@@ -22,13 +25,20 @@ _FETCH_SECONDS = 30
 class ObjectSpill:
     """The `Spill` of one attempt. Its paths hold the attempt's id, so a stale worker can overwrite nothing."""
 
-    def __init__(self, files: Files, folder: str) -> None:
+    def __init__(self, files: Files, work: Work) -> None:
         self._files = files
-        self._folder = folder
+        self._work = work
         self._numbers = itertools.count()
 
-    def write(self, frames: Sequence[bytes | memoryview], /) -> str:
-        path = f"{self._folder}-{next(self._numbers)}"
+    @property
+    def checkpoint_url(self) -> str:
+        at = self._work.log
+        # The index comes first because "." and ".." are valid task ids.
+        return f"{self._files.url.rstrip('/')}/checkpoints/{at.run_key}/{at.map_index + 1}-{at.task_id}"
+
+    def write(self, frames: Sequence[bytes | memoryview], /, keep: Keep = "run") -> str:
+        folder = "cache/" if keep == "cache" else values_folder(self._work.log.run_key)
+        path = f"{folder}{self._work.token}-{next(self._numbers)}"
         with ThreadPoolExecutor(1) as beside:
             durable = beside.submit(self._files.write, path, frames)
             _share(path, frames)

@@ -108,7 +108,8 @@ def count(connection: Connection, seen: Sight) -> Sequence[Record]:
 
 
 def tag_page(connection: Connection, page: Page, seen: Sight, pattern: str | None) -> Listing:
-    names = select(tag.c.name).where(*matches(tag.c.name, pattern)).distinct().subquery()
+    # The limit keeps the test below from being moved inside, where it would run for each DAG instead of each name.
+    names = select(tag.c.name).where(*matches(tag.c.name, pattern)).distinct().limit(2**31 - 1).subquery()
     query = select(names.c.name)
     if hidden := seen.of_dag(tag.c.dag_id):
         query = query.where(select(tag.c.name).where(tag.c.name == names.c.name, *hidden).exists())
@@ -123,7 +124,7 @@ def version_page(connection: Connection, page: Page, seen: Sight, dag_id: str | 
     whole = select(version, dag.c.display_name, dag.c.version_id.label("current_id")).join_from(
         version, dag, dag.c.dag_id == version.c.dag_id
     )
-    return widen(connection, fetch(connection, keys, page, orders, [version.c.id]), whole, version.c.id)
+    return widen(connection, fetch(connection, keys, page, orders, [version.c.id], is_huge=True), whole, version.c.id)
 
 
 def get_version(connection: Connection, dag_id: str, number: int) -> Record:

@@ -50,7 +50,7 @@ def fetch(
     rows = connection.execute(query.order_by(*chosen, *ties).limit(page.limit).offset(page.offset)).all()
     if len(rows) < page.limit and (rows or not page.offset):
         return rows, page.offset + len(rows)
-    counted = query.with_only_columns(literal_column("1"), maintain_column_froms=True)
+    counted: Select[Any] = query.with_only_columns(literal_column("1"), maintain_column_froms=True)
     counted = counted.limit(page.horizon) if is_huge else counted
     return rows, connection.execute(select(func.count()).select_from(counted.subquery())).scalar_one()
 

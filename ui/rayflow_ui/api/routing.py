@@ -1,18 +1,23 @@
 """How an operation becomes a route."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from rayflow.errors import BadInput
 from rayflow_ui.inputs import parse_json
 from rayflow_ui.operations.base import Input, Paging
 from rayflow_ui.operations.caller import ROLES, Role
 from rayflow_ui.site import bearer_token, check_url, site_of
+
+# FastAPI hides this about its own aliases while it makes a route, but our models are built at their first use.
+warnings.filterwarnings("ignore", "The 'alias' attribute", UnsupportedFieldAttributeWarning)
 
 V2 = "/api/v2"
 PUBLIC = {"x-role": "anyone"}  # As `openapi_extra`, for a route that takes no login.
@@ -59,7 +64,7 @@ def _placed(parameter: inspect.Parameter, path: str) -> inspect.Parameter:
     if f"{{{parameter.name}}}" in path.replace(":path", ""):
         return parameter.replace(default=inspect.Parameter.empty)
     if isinstance(kind, type) and issubclass(kind, Input):
-        kind.model_rebuild()  # Or it would be built within a request, where FastAPI does not quiet pydantic.
+        kind.model_rebuild()  # Now, so that no first request waits for it.
         if not issubclass(kind, Paging):
             return parameter
     return parameter.replace(annotation=Annotated[kind, Query()])

@@ -225,7 +225,7 @@ def _subject(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _details(given: dict[str, Any]) -> dict[str, Any]:
-    details = {}
+    details: dict[str, Any] = {}
     for name, value in given.items():
         told = _told(value)
         details |= told if isinstance(value, BaseModel) else {name: told}

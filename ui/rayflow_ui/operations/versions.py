@@ -9,7 +9,7 @@ from rayflow.protocol.work import Code
 from rayflow_actors.commands import DagsChanged
 from rayflow_storage.listings import dags
 from rayflow_storage.listings.paging import Record
-from rayflow_ui.operations.base import Count, Input, Listed, Model, Paging
+from rayflow_ui.operations.base import Count, HugeList, Input, Model, Paging, counted
 from rayflow_ui.operations.caller import ANY, Caller, Role, changes, reads
 
 
@@ -25,7 +25,7 @@ class ListedVersion(DagVersion):
     is_current: bool = Field(description="Rayflow's own: new runs get it.")
 
 
-class DagVersions(Listed):
+class DagVersions(HugeList):
     dag_versions: list[ListedVersion]
 
 
@@ -50,7 +50,7 @@ def get_dag_versions(caller: Caller, dag_id: str, wanted: VersionFilter) -> DagV
     with caller.read() as connection:
         of = None if dag_id == ANY else dags.get(connection, dag_id).dag_id
         rows, total = dags.version_page(connection, wanted.page, caller.sight, of, wanted.version_number)
-    return DagVersions(dag_versions=[_version(row) for row in rows], total_entries=total)
+    return DagVersions(dag_versions=[_version(row) for row in rows], **counted(total, wanted))
 
 
 @reads(Role.VIEWER)

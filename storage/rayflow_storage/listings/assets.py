@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from sqlalchemy import ColumnElement, Connection, Text, literal, select, type_coerce
+from sqlalchemy import ColumnElement, Connection, Table, Text, literal, select, type_coerce
 
 from rayflow.errors import NotFound
 from rayflow.rules.assets import event_keys
@@ -12,21 +12,23 @@ from rayflow_storage.tables.dags import dag
 from rayflow_storage.tables.runs import run
 from rayflow_storage.teams import Sight
 
+_NAMES = ("name", "uri")
 
-def _own_keys() -> list[ColumnElement[str]]:
+
+def _own_keys(of: Table) -> list[ColumnElement[str]]:
     """`event_keys` of each row, in SQL."""
-    name, uri = type_coerce(asset.c.name, Text), type_coerce(asset.c.uri, Text)
+    name, uri = type_coerce(of.c.name, Text), type_coerce(of.c.uri, Text)
     return [literal("asset:") + name + "\n" + uri, literal("name:") + name, literal("uri:") + uri]
 
 
-def _is_linked(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-    return select(link.c.key).where(link.c.key.in_(_own_keys()), *conditions).correlate(asset).exists()
+def _is_linked(*conditions: ColumnElement[bool], of: Table = asset) -> ColumnElement[bool]:
+    return select(link.c.key).where(link.c.key.in_(_own_keys(of)), *conditions).correlate(of).exists()
 
 
-def _visible(seen: Sight) -> list[ColumnElement[bool]]:
+def _visible(seen: Sight, of: Table = asset) -> list[ColumnElement[bool]]:
     """An asset is hidden if only hidden DAGs name it."""
     hidden = seen.of_dag(link.c.dag_id)
-    return [_is_linked(*hidden) | ~_is_linked()] if hidden else []
+    return [_is_linked(*hidden, of=of) | ~_is_linked(of=of)] if hidden else []
 
 
 def get(connection: Connection, asset_id: int, seen: Sight) -> Record:
@@ -75,13 +77,19 @@ def events(
     consumed_by: int | None = None,
 ) -> Listing:
     """`source` has filters on the columns `source_*`, and `consumed_by` is a run's key."""
+    # Not a join: PostgreSQL expects too few rows from one on two columns, and then reads all events.
+    its_asset = select(asset.c.id).where(asset.c.name == event.c.name, asset.c.uri == event.c.uri).scalar_subquery()
     query = (
-        select(event, asset.c.id.label("asset_id"))
-        .join_from(event, asset, (asset.c.name == event.c.name) & (asset.c.uri == event.c.uri))
-        .where(*equal((asset.c.id, asset_id), *((event.c[name], value) for name, value in source.items())))
+        select(event, its_asset.label("asset_id"))
+        .where(its_asset.is_not(None), *equal(*((event.c[name], value) for name, value in source.items())))
         .where(*matches(event.c.name, name_pattern), *within({"timestamp": event.c.timestamp}, bounds))
-        .where(*seen.of_dag(event.c.source_dag_id), *_visible(seen))
+        .where(*seen.of_dag(event.c.source_dag_id), *_visible(seen, event))
     )
+    if asset_id is not None:
+        same = (
+            event.c[name] == select(asset.c[name]).where(asset.c.id == asset_id).scalar_subquery() for name in _NAMES
+        )
+        query = query.where(*same)
     if consumed_by is not None:
         query = query.where(event.c.id.in_(select(delivery.c.event_id).where(delivery.c.run_key == consumed_by)))
     orders = dict(event.c["id", "timestamp", "source_dag_id", "source_run_id", "source_task_id"].items())

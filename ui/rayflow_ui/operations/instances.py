@@ -18,6 +18,7 @@ from rayflow_actors.commands import Why
 from rayflow_storage.listings import dags, instances, runs
 from rayflow_storage.listings.instances import InstanceKey
 from rayflow_storage.listings.paging import Record
+from rayflow_storage.teams import Sight
 from rayflow_ui.operations.base import (
     Count,
     HugeList,
@@ -214,7 +215,7 @@ def get_task_instances(caller: Caller, dag_id: str, run_id: str, wanted: Instanc
         bounds=wanted.bounds("logical_date", "run_after", "start_date", "end_date"),
     )
     with caller.read() as connection:
-        conditions = of_runs.conditions(caller.sight)
+        conditions = of_runs.conditions(caller.sight if dag_id == ANY else Sight())  # One DAG was checked.
         rows, total = instances.search(connection, wanted.page, criteria, conditions, is_huge=not is_one_run)
     views = RunView.by_key(caller, {row.run_key for row in rows})
     found = [views[row.run_key].instance(row) for row in rows if row.run_key in views]

@@ -245,6 +245,7 @@ def upgrade() -> None:
     )
     op.create_index("ix_dag_run_dag_id_logical_date", "dag_run", ["dag_id", "logical_date"])
     op.create_index("ix_dag_run_dag_id_run_after", "dag_run", ["dag_id", "run_after"])
+    op.create_index("ix_dag_run_ended_at_key", "dag_run", ["ended_at", "key"])
     op.create_index("ix_dag_run_run_after_key", "dag_run", ["run_after", "key"])
     op.create_index("ix_dag_run_started_at_key", "dag_run", ["started_at", "key"])
     op.create_index(

@@ -1,6 +1,6 @@
 """Requests that schemathesis makes up from our own OpenAPI document. None may get a 5xx.
 
-For a longer search: RAYFLOW_FUZZ_EXAMPLES=100 pytest tests/ui/test_fuzzing.py --timeout 0
+For a longer search: FUZZ_EXAMPLES=100 pytest tests/ui/test_fuzzing.py --timeout 0
 """
 
 import os
@@ -13,7 +13,7 @@ from tests.support.rest import checked
 from tests.support.server import Server
 from tests.ui.operating.conftest import HEAD
 
-EXAMPLES = int(os.environ.get("RAYFLOW_FUZZ_EXAMPLES", 2))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 2))
 # Made-up ids nearly all get 404, so most are replaced with those of things that exist.
 REAL = {"dag_id": "fuzz", "run_id": "one", "task_id": "a", "try_number": 1, "map_index": -1, "version_number": 1}
 

@@ -55,8 +55,12 @@ class _ReadOnlySpill:
     def read(self, path: str, start: int = 0, end: int | None = None, /) -> memoryview:
         return memoryview(self._files.read(path, start, end))
 
-    def write(self, frames: Sequence[bytes | memoryview], /) -> str:
+    def write(self, frames: Sequence[bytes | memoryview], /, keep: str = "run") -> str:
         raise TypeError("Only tasks store values.")
+
+    @property
+    def checkpoint_url(self) -> str:
+        raise TypeError("Only tasks have checkpoints.")
 
 
 def _make_private(home: Path) -> None:

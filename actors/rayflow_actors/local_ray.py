@@ -21,6 +21,7 @@ _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # Agents get a pipe from the raylet as their input.
 }
 
 _SYSTEM_CONFIG = {

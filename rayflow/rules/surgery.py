@@ -112,7 +112,6 @@ def move(instances: list[Instance], graph: Graph, logical_date: datetime | None,
 
 def clear(run: Run, chosen: Collection[Instance], now: datetime, changes: Changes) -> list[Instance]:
     """Make the chosen instances run again, with a fresh set of retries."""
-    changes = Changes()
     for instance in chosen:
         if instance.try_number and instance.started_at and (instance.ended_at is None or _is_unarchived(instance)):
             changes.superseded.append(_ended_copy(instance, now))

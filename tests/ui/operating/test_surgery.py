@@ -28,7 +28,6 @@ def test_a_preview_changes_nothing_and_a_clear_runs_what_failed_again(server, cl
     assert client.event_log.get_event_logs(run_id=run_id, event="clear_task_instances").total_entries == 1
 
 
-@pytest.mark.xfail(reason="rules.surgery.clear drops the changes that it is given", strict=False)
 def test_a_cleared_try_stays_on_record(server, client):
     run_id = server.trigger("clear", {"fail": "middle.b"})
     server.wait("clear", run_id)

@@ -7,11 +7,13 @@ settings. So the head node is started here, without it. Ray's environment must b
 import logging
 import os
 import secrets
+import shlex
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -21,7 +23,6 @@ _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # Agents get a pipe from the raylet as their input.
 }
 
 _SYSTEM_CONFIG = {
@@ -96,10 +97,11 @@ def local_ray(
 def _no_agent(raylet: list[str]) -> list[str]:
     """The dashboard's agent would have nothing to do, and costs 65 MiB and half a second of each start.
 
-    The raylet insists on a process in its place, which must end when its input does, and takes -1 for an unused port.
+    The raylet insists on a process in its place, and takes -1 for an unused port.
     """
     ports = ("--metrics-agent-port", "--metrics_export_port", "--dashboard_agent_listen_port")
-    changed = {"--dashboard_agent_command": "cat", **dict.fromkeys(ports, "-1")}
+    stand_in = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("idle_agent.py"))])
+    changed = {"--dashboard_agent_command": stand_in, **dict.fromkeys(ports, "-1")}
     return [part for part in raylet if part.partition("=")[0] not in changed] + [f"{k}={v}" for k, v in changed.items()]
 
 

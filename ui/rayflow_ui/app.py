@@ -2,6 +2,7 @@
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -10,6 +11,7 @@ from rayflow_ui.api import create_api
 from rayflow_ui.site import Site
 
 MAX_BODY = 2**20
+SUBMISSIONS = "/api/v2/submissions"  # These routes take code, and enforce limits of their own.
 
 _POLICY = (
     "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -28,12 +30,21 @@ def create_app(site: Site) -> Starlette:
     paths = ("/api/{rest:path}", "/auth/{rest:path}", "/openapi.json", "/docs", "/metrics")
     app = Starlette(
         routes=[*(Route(path, api) for path in paths), *web.routes(site)],
-        middleware=[Middleware(_with_safe_headers)],
+        middleware=[Middleware(_with_body_limit), Middleware(_with_safe_headers)],
         exception_handlers=web.ERROR_PAGES,
-        max_body_size=MAX_BODY,
     )
     app.state.site = site
     return app
+
+
+def _with_body_limit(app: ASGIApp) -> ASGIApp:
+    limited = RequestBodyLimitMiddleware(app, MAX_BODY)
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        is_submission = f"{scope.get('path')}/".startswith(f"{SUBMISSIONS}/")
+        await (app if is_submission else limited)(scope, receive, send)
+
+    return serve
 
 
 def _with_safe_headers(app: ASGIApp) -> ASGIApp:

@@ -44,6 +44,7 @@ class Next(Request[Work | None], frozen=True, kw_only=True):
 
     worker_id: str
     lane: Lane
+    host: str
     report: Report | None = None
     leaving: bool = False  # It takes nothing more, except the callbacks of the attempt that it reports.
 

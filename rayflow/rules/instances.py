@@ -51,6 +51,9 @@ class Instance:
     ended_at: datetime | None = None
     wake_at: datetime | None = None
     error: str | None = None
+    host: str | None = None
+    resources: str | None = None
+    cached_from: str | None = None
     memo: Memo = NO_MEMO
 
     @property

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
@@ -55,6 +56,14 @@ def lane_for(task: "TaskSpec", queue: "Queue") -> Lane:
         isolated,
         pools,
     )
+
+
+@lru_cache(4096)
+def holdings(lane: Lane) -> str:
+    """What a try in this lane holds, as JSON under the names of a task's arguments. What it has none of is left out."""
+    held = {name: getattr(lane, name) for name in ("num_cpus", "num_gpus", "memory", "accelerator_type")}
+    held["resources"] = dict(lane.resources)
+    return json.dumps({name: amount for name, amount in held.items() if amount}, separators=(",", ":"))
 
 
 def _either(own: _T | None, queues: _T) -> _T:

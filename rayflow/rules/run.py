@@ -155,6 +155,7 @@ class Run:
         memo = instance.memo
         match outcome:
             case Succeeded(lengths=lengths, skip=skip):
+                instance.cached_from = outcome.cached_from
                 self._finish(instance, State.SUCCESS, now)
                 if lengths or skip:
                     instance.memo = Memo(lengths=lengths, skip=skip)

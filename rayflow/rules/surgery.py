@@ -120,6 +120,7 @@ def clear(run: Run, chosen: Collection[Instance], now: datetime, changes: Change
         instance.state = State.RESTARTING if instance.state in (State.RUNNING, State.RESTARTING) else None
         instance.max_tries = instance.try_number + instance.node.task.retry.retries
         instance.scheduled_at = instance.started_at = instance.ended_at = instance.wake_at = instance.error = None
+        instance.host = instance.resources = instance.cached_from = None
         instance.memo = NO_MEMO
     kept = dict.fromkeys(run.instances)
     for members, placeholder in _collapsible(run, set(chosen)):

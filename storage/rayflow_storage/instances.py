@@ -39,6 +39,9 @@ def _row(run_key: int, of: Instance, map_label: str | None = None, rendered: str
         "started_at": of.started_at,
         "ended_at": of.ended_at,
         "error": of.error,
+        "host": of.host,
+        "resources": of.resources,
+        "cached_from": of.cached_from,
         "map_path": ".".join(map(str, of.path)) if len(of.node.scopes) > 1 else None,
         "wake_at": of.wake_at,
         "memo": None if of.memo is NO_MEMO else msgspec.msgpack.encode(of.memo),
@@ -84,6 +87,9 @@ def load(connection: Connection, run_key: int, graph: Graph) -> Iterator[Instanc
             ended_at=row.ended_at,
             wake_at=row.wake_at,
             error=row.error,
+            host=row.host,
+            resources=row.resources,
+            cached_from=row.cached_from,
             memo=msgspec.msgpack.decode(row.memo, type=Memo) if row.memo else NO_MEMO,
         )
 

@@ -41,6 +41,7 @@ class RunRow:
     note: str | None = None
     error: str | None = None
     alerts: dict[str, float] = field(default_factory=dict)
+    remade: dict[str, int] | None = None
 
     def info(self) -> RunInfo:
         return RunInfo(

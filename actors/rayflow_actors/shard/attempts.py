@@ -145,6 +145,8 @@ class Attempts:
             case Succeeded():
                 for draft in outcome.asset_events:
                     assets.publish(desk, draft, (live, instance))
+                if outcome.cached_from:
+                    outcome = replace(outcome, cached_from=storable(outcome.cached_from))
             case Failed():
                 outcome = replace(outcome, error=storable(outcome.error))
             case Deferred(approval=question) if question:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from rayflow.protocol.work import Failed, JobResult
 from rayflow.rules.instances import Instance
-from rayflow.rules.lanes import JOBS, Lane
+from rayflow.rules.lanes import JOBS, Lane, holdings
 from rayflow.states import TaskInstanceState as State
 from rayflow_actors import cluster
 from rayflow_actors.commands import LaneUse
@@ -32,6 +32,7 @@ _STALLED_AFTER = timedelta(seconds=60)
 class Worker:
     id: str
     lane: Lane
+    host: str | None = None
     duty: Attempt | Errand | None = None
     last_run: LiveRun | None = None
     waiting: Call | None = None  # Its `Next`, while there is no answer.
@@ -110,6 +111,7 @@ class Workers:
 
     def next(self, request: Next, call: Call) -> None:
         worker = self._worker(request.worker_id, request.lane)
+        worker.host = request.host
         report, duty, callback = request.report, worker.duty, None
         if report and duty and duty.work.token == report.token:
             self._attempts.check(report.result)
@@ -268,6 +270,7 @@ class Workers:
     def _start(self, worker: Worker, live: LiveRun, instance: Instance) -> None:
         if live.pace:
             live.pace.began(instance, time.time(), must_load=worker.last_run is not live)
+        instance.host, instance.resources = worker.host, holdings(worker.lane)
         self._hand_over(worker, self._attempts.start(live, instance, worker.id), worker.waiting)
 
     def _take(self, lane: Lane, worker_id: None) -> Attempt | Errand | None:

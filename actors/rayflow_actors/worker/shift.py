@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import signal
+import socket
 import threading
 import time
 from functools import partial
@@ -64,8 +65,9 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
     spool = Spool(spool_path(site.node_folder, worker_id), process.files)
     spool.capture()
     attendant = _Attendant(worker_id, lines, spool, process.runner)
+    ask = partial(Next, worker_id=worker_id, lane=lane, host=socket.gethostname())
     try:
-        work = lines.call(Next(worker_id=worker_id, lane=lane))
+        work = lines.call(ask())
         while work:
             spool.begin(work.log)
             attendant.attend(work)
@@ -78,7 +80,7 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
             if attendant.has_interrupted is work:
                 end_offspring(worker_id)
             report, leaving = Report(work.token, result, spool.end()), lane.isolated or process.runner.spent
-            work = _hand_in(lines, Next(worker_id=worker_id, lane=lane, report=report, leaving=leaving))
+            work = _hand_in(lines, ask(report=report, leaving=leaving))
     finally:
         attendant.close()
         spool.release()

@@ -47,6 +47,7 @@ run = Table(
     Column("note", Text),
     Column("error", Text),  # Why it failed, if no task says so.
     Column("alerts", Json, nullable=False),  # When each deadline or SLA that has not passed yet is due.
+    Column("remade", Json),  # How often each task has run again because its scratch value was lost.
     UniqueConstraint("dag_id", "run_id"),
     Index(None, "dag_id", "logical_date"),
     Index(None, "dag_id", "run_after"),
@@ -72,6 +73,9 @@ def _try_columns() -> list[Column[Any]]:
         Column("started_at", Instant),
         Column("ended_at", Instant),
         Column("error", Text),
+        Column("host", Text),  # The name of the node that it ran on.
+        Column("resources", Text),  # What it held, as JSON: see `rayflow.rules.lanes.holdings`.
+        Column("cached_from", Text),  # Whose result it reused, as text for people.
     ]
 
 

@@ -240,6 +240,7 @@ def upgrade() -> None:
         sa.Column("note", sa.Text(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
         sa.Column("alerts", JSON, nullable=False),
+        sa.Column("remade", JSON, nullable=True),
         sa.PrimaryKeyConstraint("key", name="pk_dag_run"),
         sa.UniqueConstraint("dag_id", "run_id", name="uq_dag_run_dag_id_run_id"),
     )
@@ -379,6 +380,9 @@ def upgrade() -> None:
         sa.Column("started_at", INSTANT, nullable=True),
         sa.Column("ended_at", INSTANT, nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("host", sa.Text(), nullable=True),
+        sa.Column("resources", sa.Text(), nullable=True),
+        sa.Column("cached_from", sa.Text(), nullable=True),
         sa.Column("map_path", sa.Text(), nullable=True),
         sa.Column("wake_at", INSTANT, nullable=True),
         sa.Column("memo", sa.LargeBinary(), nullable=True),
@@ -419,6 +423,9 @@ def upgrade() -> None:
         sa.Column("started_at", INSTANT, nullable=True),
         sa.Column("ended_at", INSTANT, nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("host", sa.Text(), nullable=True),
+        sa.Column("resources", sa.Text(), nullable=True),
+        sa.Column("cached_from", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("run_key", "task_id", "map_index", "try_number", name="pk_task_try"),
     )
     op.create_table(

@@ -14,15 +14,19 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def parse_json(text: str | bytes, what: str) -> Any:
-    too_deep = BadInput(f"{what} is nested more than {MAX_DEPTH} levels deep.")
     try:
         value = json.loads(text, parse_int=_integer, parse_float=_finite, parse_constant=_finite)
     except RecursionError:
-        raise too_deep from None
+        raise _too_deep(what) from None
     except OverflowError as error:
         raise BadInput(f"{what} holds {error}.") from None
     except ValueError as error:
         raise BadInput(f"{what} is not JSON: {error}") from None
+    check_json(value, what)
+    return value
+
+
+def check_json(value: Any, what: str) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         below: list[Any] = []
@@ -31,11 +35,15 @@ def parse_json(text: str | bytes, what: str) -> Any:
                 check_text(item, what)
             elif isinstance(item, dict):
                 below += [*item, *item.values()]
-            elif isinstance(item, list):
+            elif isinstance(item, list | tuple):
                 below += item
         if not (level := below):
-            return value
-    raise too_deep
+            return
+    raise _too_deep(what)
+
+
+def _too_deep(what: str) -> BadInput:
+    return BadInput(f"{what} is nested more than {MAX_DEPTH} levels deep.")
 
 
 def check_text(text: str, what: str) -> None:

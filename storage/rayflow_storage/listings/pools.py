@@ -11,8 +11,12 @@ from rayflow_storage.tables.engine import pool
 from rayflow_storage.teams import Sight
 
 
+def find(connection: Connection, name: str, seen: Sight) -> Record | None:
+    return connection.execute(select(pool).where(pool.c.name == name, *seen.of_team(pool.c.team))).first()
+
+
 def get(connection: Connection, name: str, seen: Sight) -> Record:
-    if row := connection.execute(select(pool).where(pool.c.name == name, *seen.of_team(pool.c.team))).first():
+    if row := find(connection, name, seen):
         return row
     raise NotFound(f"There is no pool {name!r}.")
 

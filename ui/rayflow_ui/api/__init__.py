@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from rayflow.errors import RayflowError
-from rayflow_ui.api import manual, routes, routing, system
+from rayflow_ui.api import manual, routes, routing, system, transfers
 from rayflow_ui.site import Site, status_of
 
 
@@ -33,6 +33,7 @@ def create_api(site: Site) -> FastAPI:
     api.state.site = site
     api.router.route_class = routing.Route
     routes.add_routes(api)
+    transfers.add_routes(api)
     system.add_routes(api)
     api.add_route("/docs", lambda _: HTMLResponse(manual.page(api)), include_in_schema=False)
     return api

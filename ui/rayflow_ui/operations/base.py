@@ -84,6 +84,12 @@ class Listed(Model):
     total_entries: int
 
 
+class Imported(Model):
+    created: list[str]
+    updated: list[str]
+    skipped: list[str] = []
+
+
 class HugeList(Listed):
     total_entries_limit: int | None = Field(
         default=None, description=f"Set if counting stopped, which it does {COUNTED_AHEAD:,} entries past the offset."

@@ -13,7 +13,9 @@ from typing import Any, Self, TypeVar, cast
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from rayflow.errors import BadInput
+from rayflow.client.errors import Forbidden as Forbidden
+from rayflow.client.errors import NotLoggedIn as NotLoggedIn
+from rayflow.client.errors import TooManyAttempts as TooManyAttempts
 from rayflow.protocol.requests import Reply, Request
 from rayflow_actors.wire import Disconnected
 from rayflow_storage import audit, teams
@@ -39,18 +41,6 @@ class Role(StrEnum):
     @property
     def rank(self) -> int:
         return list(Role).index(self)
-
-
-class NotLoggedIn(BadInput):
-    pass
-
-
-class Forbidden(BadInput):
-    pass
-
-
-class TooManyAttempts(BadInput):
-    pass
 
 
 @dataclass

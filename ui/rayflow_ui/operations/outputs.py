@@ -179,6 +179,26 @@ def read_log(
     return LogText(pieces, skip, characters, goes_on)
 
 
+@reads(Role.VIEWER)
+def stream_log(
+    caller: Caller,
+    dag_id: str,
+    run_id: str,
+    task_id: str,
+    try_number: Count,
+    map_index: MapIndex = -1,
+    token: str = "0.0",
+) -> Iterator[dict[str, str | None]]:
+    """Rayflow's own. The log to the letter: a JSON object on each line, with `text` or, last, `continuation_token`."""
+    log = read_log(caller, dag_id, run_id, task_id, try_number, map_index, token)
+
+    def pieces() -> Iterator[dict[str, str | None]]:
+        yield from ({"text": text} for text in log)
+        yield {"continuation_token": log.token}
+
+    return pieces()
+
+
 def _stored(caller: Caller, view: RunView, task_id: str, map_index: int, key: str) -> Record:
     with caller.read() as connection:
         if row := instances.get_xcom(connection, view.key(task_id, map_index), key):

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
+from sqlalchemy import Connection
 
 from rayflow.errors import BadInput
 from rayflow_actors.commands import PoolsChanged, ShardStatus
 from rayflow_storage.listings import pools
 from rayflow_storage.listings.paging import Record
-from rayflow_ui.operations.base import MAX_INT, Input, Listed, Mask, Model, Paging, Pattern, masked_by
+from rayflow_ui.operations.base import MAX_INT, Imported, Input, Listed, Mask, Model, Paging, Pattern, Some, masked_by
 from rayflow_ui.operations.caller import Caller, Role, changes, reads
 from rayflow_ui.operations.teams import check_owner
 
@@ -47,6 +48,10 @@ class NewPool(Input):
     team_name: str | None = Field(default=None, description="Only this team's DAGs may use it.")
 
 
+class NewPools(Input):
+    pools: Some[NewPool]
+
+
 class PoolChange(Input):
     pool: str | None = Field(default=None, description="Its name, which cannot change.")
     slots: Slots | None = None
@@ -71,13 +76,28 @@ def get_pool(caller: Caller, name: str) -> Pool:
 
 @changes(Role.OPERATOR)
 def post_pool(caller: Caller, new: NewPool) -> Pool:
-    if new.name == "default_pool":
-        raise BadInput("default_pool limits nothing in Rayflow. Set max_running on a queue in rayflow.toml instead.")
     with caller.write() as connection:
-        check_owner(caller, connection, new.team_name)
-        pools.add(connection, new.model_dump(exclude={"team_name"}) | {"team": new.team_name})
+        _add(caller, connection, new)
     caller.backend.gateway.tell_all(PoolsChanged())
     return get_pool(caller, new.name)
+
+
+@changes(Role.OPERATOR)
+def import_pools(caller: Caller, given: NewPools) -> Imported:
+    """Rayflow's own. All or none. Of a pool that exists, the fields that are given are set."""
+    done = Imported(created=[], updated=[])
+    with caller.write() as connection:
+        for new in given.pools:
+            if new.name in done.created or new.name in done.updated:
+                raise BadInput(f"The pool {new.name!r} is given twice.")
+            if pools.find(connection, new.name, caller.sight):
+                _change(caller, connection, new.name, new.model_dump(exclude={"name"}, exclude_unset=True))
+                done.updated.append(new.name)
+            else:
+                _add(caller, connection, new)
+                done.created.append(new.name)
+    caller.backend.gateway.tell_all(PoolsChanged())
+    return done
 
 
 @changes(Role.OPERATOR)
@@ -88,11 +108,7 @@ def patch_pool(caller: Caller, name: str, change: PoolChange, update_mask: Mask 
     if missing := [field for field in ("slots", "include_deferred") if values.get(field, 0) is None]:
         raise BadInput(f"update_mask names {missing[0]}, but the body has no value for it.")
     with caller.write() as connection:
-        caller.require_team(pools.get(connection, name, caller.sight).team, f"Pool {name!r}")
-        if "team_name" in values:
-            values["team"] = values.pop("team_name")
-            check_owner(caller, connection, change.team_name)
-        pools.change(connection, name, values)
+        _change(caller, connection, name, values)
     caller.backend.gateway.tell_all(PoolsChanged())
     return get_pool(caller, name)
 
@@ -103,6 +119,21 @@ def delete_pool(caller: Caller, name: str) -> None:
         caller.require_team(pools.get(connection, name, caller.sight).team, f"Pool {name!r}")
         pools.remove(connection, name)
     caller.backend.gateway.tell_all(PoolsChanged())
+
+
+def _add(caller: Caller, connection: Connection, new: NewPool) -> None:
+    if new.name == "default_pool":
+        raise BadInput("default_pool limits nothing in Rayflow. Set max_running on a queue in rayflow.toml instead.")
+    check_owner(caller, connection, new.team_name)
+    pools.add(connection, new.model_dump(exclude={"team_name"}) | {"team": new.team_name})
+
+
+def _change(caller: Caller, connection: Connection, name: str, values: dict[str, Any]) -> None:
+    caller.require_team(pools.get(connection, name, caller.sight).team, f"Pool {name!r}")
+    if "team_name" in values:
+        values["team"] = values.pop("team_name")
+        check_owner(caller, connection, values["team"])
+    pools.change(connection, name, values)
 
 
 def with_use(rows: Sequence[Record], shards: Iterable[ShardStatus | None]) -> list[Pool]:

@@ -1,17 +1,18 @@
 """Variables and connections. Answers mask their secrets, and a mask that comes back stands for the stored value."""
 
 import json
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
 from pydantic import Field
 from sqlalchemy import Connection as Transaction
 
-from rayflow.errors import BadInput, NotFound
+from rayflow.errors import BadInput, Conflict, NotFound
 from rayflow.protocol.lookups import StoredConnection, StoredVariable
 from rayflow.secrets.records import Record, name_of, restored, shown
 from rayflow_storage import vault
-from rayflow_ui.operations.base import Input, Listed, Mask, Model, Paging, Pattern, Private
+from rayflow_ui.operations.base import Imported, Input, Listed, Mask, Model, Paging, Pattern, Private
 from rayflow_ui.operations.caller import Caller, Role, changes, reads
 from rayflow_ui.operations.teams import check_owner
 
@@ -73,6 +74,20 @@ class ConnectionBody(Input):
     port: Annotated[int, Field(ge=0, le=65535)] | None = None
     extra: str | None = Field(default=None, repr=False, description="A JSON object.")
     team_name: str | None = None
+
+
+class Importing(Input):
+    on_existing: Literal["fail", "skip", "overwrite"] = Field(
+        default="fail", description="What is overwritten keeps its team and description, unless these are given."
+    )
+
+
+class NewVariables(Importing):
+    variables: list[VariableBody]
+
+
+class NewConnections(Importing):
+    connections: list[ConnectionBody]
 
 
 class Rotation(Model):
@@ -137,6 +152,26 @@ def delete_connection(caller: Caller, connection_id: str) -> None:
     _remove(caller, StoredConnection, connection_id)
 
 
+@changes(Role.OPERATOR)
+def import_variables(caller: Caller, given: NewVariables) -> Imported:
+    """Rayflow's own. All or none."""
+    return _import(caller, [StoredVariable(**_fields(each)) for each in given.variables], given)
+
+
+@changes(Role.OPERATOR)
+def import_connections(caller: Caller, given: NewConnections) -> Imported:
+    """Rayflow's own. All or none."""
+    return _import(caller, [StoredConnection(**_fields(each)) for each in given.connections], given)
+
+
+@changes(Role.ADMIN)
+def reveal(caller: Caller, kind: type[Record], name: str | None = None) -> list[Record]:
+    """One or all, with their secrets. It changes only the audit log, and has no route: no answer holds a secret."""
+    caller.change.entry.details["kind"] = "variable" if kind is StoredVariable else "connection"
+    with caller.read() as connection:
+        return _vault(caller).every(connection, kind) if name is None else [_get(caller, connection, kind, name)]
+
+
 @changes(Role.ADMIN)
 def rotate_keys(caller: Caller) -> Rotation:
     """Rayflow's own. Encrypt all variables and connections under a new key, or the first of `fernet_key`."""
@@ -165,6 +200,25 @@ def _add(caller: Caller, record: Record) -> Record:
         check_owner(caller, connection, record.team)
         _vault(caller).put(connection, [record])
     return record
+
+
+def _import(caller: Caller, records: Sequence[Record], how: Importing) -> Imported:
+    safe, chosen, existing = _vault(caller), [], set()
+    with caller.write() as connection:
+        for team in {record.team for record in records}:
+            check_owner(caller, connection, team)
+        vault.lock(connection)
+        for record in records:
+            if how.on_existing == "overwrite" and (stored := safe.find(connection, type(record), name_of(record))):
+                if not caller.owns(stored.team):
+                    raise Conflict(f"The name {name_of(record)!r} is taken by another team.")
+                existing.add(name_of(record))
+                description = stored.description if record.description is None else record.description
+                record = replace(record, team=record.team or stored.team, description=description)
+            chosen.append(record)
+        written = set(safe.put(connection, chosen, how.on_existing))
+    skipped = set(map(name_of, records)) - written
+    return Imported(created=sorted(written - existing), updated=sorted(existing), skipped=sorted(skipped))
 
 
 def _change(caller: Caller, kind: type[Record], name: str, body: Input, mask: Mask) -> Record:

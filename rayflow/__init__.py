@@ -6,7 +6,7 @@ Every worker start pays for what is imported here, so the names in `rayflow.name
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from rayflow.names import PUBLIC
+from rayflow.names import OWN, PUBLIC
 
 if TYPE_CHECKING:
     from rayflow.sdk.dag import DAG as DAG
@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from rayflow.sdk.operator import BaseOperator as BaseOperator
     from rayflow.sdk.task_group import TaskGroup as TaskGroup
 
-__all__ = sorted(PUBLIC)
+_NAMES = PUBLIC | OWN
+__all__ = sorted(_NAMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in PUBLIC:
+    if name not in _NAMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = resolve_name(PUBLIC[name])
+    value = globals()[name] = resolve_name(_NAMES[name])
     return value
 
 

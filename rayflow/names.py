@@ -42,3 +42,10 @@ PUBLIC: dict[str, str] = {
     "macros": "rayflow.sdk.macros:",
     "timezone": "rayflow.sdk.timezone:",
 }
+
+# These have no counterpart in Airflow, so only `rayflow` serves them.
+OWN: dict[str, str] = {
+    **listed("rayflow.client", "connect"),
+    **listed("rayflow.runtime.metrics", "MetricStrayed check_metric log_metrics"),
+    **listed("rayflow.runtime.warm", "keep_warm"),
+}

@@ -42,6 +42,10 @@ def _task_skipped(context: Any) -> None:
     tell("on_task_instance_skipped", previous_state=State.RUNNING, task_instance=context["ti"])
 
 
+def _run_started(context: Any) -> None:
+    tell("on_dag_run_running", dag_run=context["dag_run"], msg=context["reason"])
+
+
 def _run_succeeded(context: Any) -> None:
     tell("on_dag_run_success", dag_run=context["dag_run"], msg=context["reason"])
 
@@ -57,6 +61,7 @@ _OF_TASKS = [
     ("on_task_instance_skipped", "on_skipped_callback", _task_skipped),
 ]
 _OF_RUNS = [
+    ("on_dag_run_running", "on_running_callback", _run_started),
     ("on_dag_run_success", "on_success_callback", _run_succeeded),
     ("on_dag_run_failed", "on_failure_callback", _run_failed),
 ]

@@ -16,11 +16,22 @@ from msgspec.structs import replace
 from rayflow import exceptions, extensions
 from rayflow.errors import NotFound
 from rayflow.extensions import listeners, plugins, policies
-from rayflow.protocol.requests import Link, Spill
-from rayflow.protocol.work import RETURN_KEY, Assignment, Failed, Outcome, Rescheduled, Skipped, Succeeded, Value
+from rayflow.protocol.requests import Keep, Link, ScratchLost, Spill
+from rayflow.protocol.work import (
+    RETURN_KEY,
+    Assignment,
+    Failed,
+    Missed,
+    Outcome,
+    Rescheduled,
+    Skipped,
+    Succeeded,
+    Value,
+)
 from rayflow.runtime import reports, values, waiting
 from rayflow.runtime.context import context_variables, task_context
 from rayflow.runtime.loaded import Loaded
+from rayflow.runtime.out_of_memory import is_out_of_memory
 from rayflow.runtime.signals import Stopper, exit_if_forked, stopped, time_limit
 from rayflow.runtime.task_instance import TaskInstance
 from rayflow.runtime.xcoms import Memory, XComs
@@ -81,6 +92,8 @@ class Attempt:
     def _steps(self) -> Outcome:
         if self._extensions.listeners:
             listeners.tell("on_starting", component=self.ti)
+        if self.assignment.is_probe:
+            return Missed()
         self.prepare()
         self._restore()
         self._rendered, self._masked = reports.rendered_fields(self.task), known_secrets()
@@ -198,7 +211,8 @@ class Attempt:
         if task.multiple_outputs and not isinstance(result, Mapping):
             raise TypeError(f"With multiple_outputs the result must be a dict, not a {type(result).__name__}.")
         outputs = {**result, RETURN_KEY: result} if task.multiple_outputs else {RETURN_KEY: result}
-        return {key: self.xcoms.encode(key, value) for key, value in outputs.items()}
+        keep: Keep = "scratch" if task._scratch else "run"
+        return {key: self.xcoms.encode(key, value, keep) for key, value in outputs.items()}
 
     def _succeed(self, xcoms: dict[str, Value], skip: tuple[str, ...] = ()) -> Succeeded:
         events = self.context["outlet_events"].drafts(self.task.outlets) if self.task.outlets else ()
@@ -225,6 +239,9 @@ class Attempt:
                 reason = redact(str(error))
                 reports.log(f"Skipped: {reason}" if reason else "Skipped.")
                 return Skipped(reason=reason)
+            case ScratchLost(args=[path]):
+                reports.log(text := "A scratch input is gone, so the task that made it runs again.")
+                return Failed(error=text, lost_scratch=path)
             case exceptions.TaskDeferred():
                 return waiting.deferral(error, self.xcoms.lengths, deadline)
             case exceptions.AirflowRescheduleException():
@@ -241,7 +258,7 @@ class Attempt:
         self.error = error
         text = self.loaded.describe(error)
         reports.log(text)
-        return Failed(error=text)
+        return Failed(error=text, is_out_of_memory=is_out_of_memory(error))
 
     def _apply_policy(self, failed: Failed, error: BaseException) -> Outcome:
         ti, now = self.ti, datetime.now(UTC)
@@ -260,6 +277,8 @@ class Attempt:
     def _annotate(self, outcome: Outcome) -> Outcome:
         """Add what pages show about the attempt, however it ended."""
         task = self.task
+        if isinstance(outcome, Missed) or (isinstance(outcome, Failed) and outcome.lost_scratch):
+            return outcome  # It has not really been tried.
         if task is not self.loaded.dag.task_dict[self.ti.task_id]:
             with self.loaded.logging_errors():
                 task.publish_links(self.context)

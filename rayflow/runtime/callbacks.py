@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rayflow.exceptions import AirflowException
-from rayflow.protocol.requests import FindInstances, InstanceInfo, Link, Spill
+from rayflow.protocol.requests import FindInstances, InstanceInfo, Link, ScratchLost, Spill
 from rayflow.protocol.work import Assignment, DagCallback, TaskCallback
 from rayflow.runtime.attempt import Attempt
 from rayflow.runtime.context import run_context
@@ -29,7 +29,7 @@ def run_task_callbacks(attempt: Attempt, job: TaskCallback) -> None:
     """`attempt` is the one that ended, or a stand-in if that ran in another process."""
     with use_context(attempt.context):
         if not attempt.context:
-            with suppress(Exception):  # This may be the very failure that the callback is to report.
+            with suppress(Exception, ScratchLost):  # This may be the very failure that the callback is to report.
                 attempt.prepare()
         attempt.ti.state, attempt.ti.end_date = _STATES[job.event], datetime.now(UTC)
         if job.event in ("failure", "retry"):

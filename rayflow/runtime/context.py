@@ -12,6 +12,7 @@ from rayflow.exceptions import AirflowNotFoundException
 from rayflow.protocol.requests import FindInstances
 from rayflow.protocol.work import RunInfo
 from rayflow.runtime.asset_events import InletEvents, OutletEvents, TriggeringEvents
+from rayflow.runtime.checkpoints import CheckpointDir
 from rayflow.runtime.dag_run import DagRun, previous_run
 from rayflow.runtime.link import current_link
 from rayflow.runtime.loaded import Loaded
@@ -93,6 +94,7 @@ def task_context(loaded: Loaded, ti: TaskInstance) -> Context:
         inlet_events=InletEvents(ti),
         outlet_events=OutletEvents(),
         task_state_store=TaskStateStore(ti.task_id, ti.map_index),
+        checkpoint_dir=CheckpointDir(ti.checkpoint_url),
         asset_state_store=AssetStateStore(ti.task.inlets, ti.task.outlets),
     )
     return context

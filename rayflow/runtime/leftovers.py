@@ -6,13 +6,28 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakSet
 
 from rayflow.runtime.usercode import UserCode
 
 _GRACE = 0.05  # Seconds for threads that have been told to end.
 _POOL_WORKER = os.path.join("concurrent", "futures", "thread.py")
+
+_spared_threads: WeakSet[threading.Thread] = WeakSet()
+_spared_children: set[int] = set()
+
+
+@contextmanager
+def sparing() -> Iterator[None]:
+    """What is started in here is meant to outlast the attempt, as a warm model's server is."""
+    threads, children = set(threading.enumerate()), _live_children()
+    yield
+    _spared_threads.update(set(threading.enumerate()) - threads)
+    live = _live_children()
+    _spared_children.intersection_update(live)
+    _spared_children.update(live - children)
 
 
 class Leftovers:
@@ -26,13 +41,13 @@ class Leftovers:
         """`starts_threads` says that the user's code names a way to do so. Else a daemon may be a library's service."""
         threads = threading.enumerate()
         if threads != self._threads:
-            new = [thread for thread in threads if thread not in self._threads]
+            new = [thread for thread in threads if thread not in self._threads and thread not in _spared_threads]
             deadline = time.monotonic() + _GRACE
             while any(_works_for_user(thread, code, starts_threads) for thread in new):
                 if time.monotonic() > deadline:
                     return True
                 time.sleep(0.001)
-        return not _live_children() <= self._children
+        return not _live_children() - _spared_children <= self._children
 
 
 def _works_for_user(thread: threading.Thread, code: UserCode, starts_threads: bool) -> bool:

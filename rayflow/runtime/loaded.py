@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from rayflow.errors import NotFound
 from rayflow.loading import load_file
+from rayflow.protocol.requests import ScratchLost
 from rayflow.protocol.work import Code
 from rayflow.runtime import reports, usercode
 from rayflow.runtime.leftovers import Leftovers
@@ -106,7 +107,7 @@ class Loaded:
         """For users' code whose failure changes nothing, such as a callback."""
         try:
             yield
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, ScratchLost) as error:
             if os.getpid() != self.process:
                 raise
             self.errors = [*self.errors[-_ERRORS_KEPT:], self.describe(error)]

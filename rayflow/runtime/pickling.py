@@ -49,13 +49,14 @@ def dump(value: object) -> Frames:
     return frames
 
 
-def load(read: Callable[[int, int], memoryview], size: int) -> Any:
-    """Read a pickle into objects that the caller may change. `read(start, end)` gives a range of its `size` bytes."""
+def load(read: Callable[[int, int], memoryview], size: int, *, zero_copy: bool = False) -> Any:
+    """`read(start, end)` gives a range of its `size` bytes. With `zero_copy`, large buffers are read-only views."""
     if size < _LARGE or size < _READ_ALONE * struct.unpack("<Q", read(0, 8))[0]:
         read = partial(_slice, read(0, size))
     stream, *buffers = spans(read)
     # Whoever holds a large value holds its buffers apart, and would have to copy them to hand over the whole.
-    return pickle.loads(read(*stream), buffers=(bytearray(read(*span)) for span in buffers))
+    take = memoryview.toreadonly if zero_copy else bytearray
+    return pickle.loads(read(*stream), buffers=(take(read(*span)) for span in buffers))
 
 
 def spans(read: Callable[[int, int], memoryview]) -> list[tuple[int, int]]:

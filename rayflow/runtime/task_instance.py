@@ -9,11 +9,12 @@ from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote
 
+from rayflow.protocol.ml import FindFreshStart
 from rayflow.protocol.requests import FindInstances, FindRuns, FindTasks, InstanceInfo, ListXComs, PushXCom
 from rayflow.protocol.work import RETURN_KEY, Assignment, RunInfo
 from rayflow.runtime.dag_run import DagRun
 from rayflow.runtime.link import current_link
-from rayflow.runtime.xcoms import MapPath, XComs
+from rayflow.runtime.xcoms import MAY_START_EARLY, MapPath, XComs
 from rayflow.sdk.configuration import conf
 from rayflow.states import TaskInstanceState
 
@@ -202,6 +203,17 @@ class TaskInstance:
         return f"{base}{quote(page)}?try_number={self.try_number}"
 
     mark_success_url = log_url
+
+    def checkpoint_url(self) -> str:
+        """It changes once the task has succeeded, and when a task just before it has run again."""
+        me, before = self._dag.task_dict[self.task_id], list[tuple[str, int | None]]()
+        for task in me.upstream_list if me.trigger_rule not in MAY_START_EARLY else ():
+            if set(task.mapped_groups).isdisjoint(me.mapped_groups):
+                before.append((task.task_id, None))
+            elif task.mapping_depth == 1:  # The group's other items go their own ways.
+                before.append((task.task_id, self.map_path[0]))
+        request = FindFreshStart(task_id=self.task_id, map_index=self.map_index, upstream=tuple(before))
+        return f"{self._xcoms.checkpoint_url}/{self._xcoms.link.call(request)}"
 
     def get_template_context(self) -> Any:
         return self.context

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from rayflow.protocol.requests import Spill
+from rayflow.protocol.requests import Keep, Spill
 from rayflow.protocol.work import Value
 from rayflow.runtime import items, tagged_json
 from rayflow.sdk.masking import known_secrets, mask_secret
@@ -15,7 +15,7 @@ INLINE_LIMIT = 32 * 1024
 _JSON, _PICKLE = b"j", b"p"
 
 
-def encode(value: object, spill: Spill, *, expanded: bool = False) -> Value:
+def encode(value: object, spill: Spill, *, expanded: bool = False, keep: Keep = "run") -> Value:
     """Store a value. If something is `expanded` over it, a large one is stored so that each item can be read alone."""
     if tagged_json.is_lazy(value):
         value = list(value)  # type: ignore[call-overload]
@@ -32,16 +32,19 @@ def encode(value: object, spill: Spill, *, expanded: bool = False) -> Value:
         return Value(format="pickle", data=b"".join(frames), size=size, preview=preview(value))
     if expanded and length(value) >= 0:
         encoded, frames = Value(format="items"), pack_items(value, as_json=encoded.format == "json")
-    return Value(format=encoded.format, path=spill.write(frames), size=sum(map(len, frames)), preview=preview(value))
+    path = spill.write(frames, keep)
+    return Value(format=encoded.format, path=path, size=sum(map(len, frames)), preview=preview(value))
 
 
-def decode(value: Value, spill: Spill) -> Any:
-    """A copy of the value that belongs to the caller."""
+def decode(value: Value, spill: Spill, *, zero_copy: bool = False) -> Any:
+    """A copy of the value that belongs to the caller, or with `zero_copy` one whose large arrays are only views."""
     if value.format == "json":
         return tagged_json.loads(value.data or _stored(value, spill))
     if value.format == "pickle":
-        return _unpickle(partial(spill.read, value.path), value.size) if value.path else loads(value.data or b"")
-    kind, decoded = _each_item(_stored(value, spill), decode_item)
+        if value.path is None:
+            return loads(value.data or b"", zero_copy=zero_copy)
+        return _unpickle(partial(spill.read, value.path), value.size, zero_copy)
+    kind, decoded = _each_item(_stored(value, spill), partial(decode_item, zero_copy=zero_copy))
     return kind(decoded)
 
 
@@ -79,9 +82,9 @@ def _masking(secrets: list[str], value: object) -> object:
     return value
 
 
-def loads(data: bytes | memoryview) -> Any:
+def loads(data: bytes | memoryview, *, zero_copy: bool = False) -> Any:
     view = memoryview(data)
-    return _unpickle(lambda start, end: view[start:end], len(view))
+    return _unpickle(lambda start, end: view[start:end], len(view), zero_copy)
 
 
 def length(value: object) -> int:
@@ -113,8 +116,8 @@ def pack_items(value: Any, *, as_json: bool) -> list[bytes | memoryview]:
     return items.pack(value, ([_JSON, tagged_json.dumps(item)] for item in each))
 
 
-def decode_item(data: memoryview) -> Any:
-    return tagged_json.loads(data[1:]) if data[:1] == _JSON else loads(data[1:])
+def decode_item(data: memoryview, *, zero_copy: bool = False) -> Any:
+    return tagged_json.loads(data[1:]) if data[:1] == _JSON else loads(data[1:], zero_copy=zero_copy)
 
 
 def _each_item(data: memoryview, convert: Callable[[memoryview], Any]) -> tuple[type, list[Any]]:
@@ -132,7 +135,7 @@ def _pickle(value: object) -> list[bytes | memoryview]:
     return pickling.dump(value)
 
 
-def _unpickle(read: Callable[[int, int], memoryview], size: int) -> Any:
+def _unpickle(read: Callable[[int, int], memoryview], size: int, zero_copy: bool) -> Any:
     from rayflow.runtime import pickling
 
-    return pickling.load(read, size)
+    return pickling.load(read, size, zero_copy=zero_copy)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rayflow.protocol.requests import FindInstances, Link, ListXComs, PullXComs, PushXCom, Spill
+from rayflow.protocol.requests import FindInstances, Keep, Link, ListXComs, PullXComs, PushXCom, Spill
 from rayflow.protocol.work import Assignment, Value
 from rayflow.runtime import values
 from rayflow.runtime.items import ItemTable
@@ -21,7 +21,7 @@ Memory = dict[tuple[object, ...], Any]  # What a worker has learned about one ru
 
 PAGE = 500
 _REMEMBERED = 64
-_MAY_START_EARLY = {TriggerRule.ALWAYS, TriggerRule.ONE_DONE, TriggerRule.ONE_FAILED, TriggerRule.ONE_SUCCESS}
+MAY_START_EARLY = {TriggerRule.ALWAYS, TriggerRule.ONE_DONE, TriggerRule.ONE_FAILED, TriggerRule.ONE_SUCCESS}
 
 
 class LazyValues(Sequence[Any]):
@@ -71,18 +71,26 @@ class XComs:
     def __init__(self, assignment: Assignment, dag: DAG, link: Link, spill: Spill, memory: Memory) -> None:
         self.lengths: dict[str, int] = {}  # Of what this try pushed under keys that something expands over.
         self._assignment, self._dag, self.link, self._spill, self._memory = assignment, dag, link, spill, memory
+        self._task = dag.task_dict.get(assignment.task_id)
+        self._zero_copy = self._task is not None and bool(self._task._zero_copy)
 
     def reconnect(self, link: Link, spill: Spill) -> None:
         """The attempt has ended, and its callbacks speak through a line of their own."""
         self.link, self._spill = link, spill
 
-    def encode(self, key: str, value: object) -> Value:
+    @property
+    def checkpoint_url(self) -> str:
+        return self._spill.checkpoint_url
+
+    def decode(self, value: Value) -> Any:
+        return values.decode(value, self._spill, zero_copy=self._zero_copy)
+
+    def encode(self, key: str, value: object, keep: Keep = "run") -> Value:
         if not isinstance(key, str) or not key:
             raise TypeError(f"An XCom's key must be text that is not empty, not {key!r}.")
-        task = self._dag.task_dict.get(self._assignment.task_id)
-        expanded = task is not None and key in task.expanded_keys
+        expanded = self._task is not None and key in self._task.expanded_keys
         try:
-            encoded = values.encode(value, self._spill, expanded=expanded)
+            encoded = values.encode(value, self._spill, expanded=expanded, keep=keep)
         except Exception as error:
             error.add_note(f"While storing a {type(value).__name__} as the XCom {key!r}.")
             raise
@@ -99,12 +107,12 @@ class XComs:
         for start in range(0, len(map_indexes), PAGE):
             page = tuple(map_indexes[start : start + PAGE])
             stored = self.link.call(PullXComs(task_id=task_id, key=key, map_indexes=page, **where))
-            found |= {index: values.decode(stored[index], self._spill) for index in page if index in stored}
+            found |= {index: self.decode(stored[index]) for index in page if index in stored}
         return found
 
     def one(self, task_id: str, key: str, within: MapPath, default: Any) -> Any:
         stored = self._stored(task_id, key, within)
-        return default if stored is None else values.decode(stored, self._spill)
+        return default if stored is None else self.decode(stored)
 
     def many(self, task_id: str, key: str, within: MapPath) -> LazyValues:
         listed: list[list[int]] = []  # Asked for once, so that the sequence keeps its length.
@@ -120,7 +128,7 @@ class XComs:
             stored = self.link.call(PullXComs(task_id=task_id, key=key, map_indexes=page))
             if len(stored) < len(page):
                 raise LookupError(f"Results of task {task_id!r} were cleared while this task was reading them.")
-            return [partial(values.decode, stored[index], self._spill) for index in page]
+            return [partial(self.decode, stored[index]) for index in page]
 
         return LazyValues(lambda: len(indexes()), load)
 
@@ -129,9 +137,8 @@ class XComs:
 
         def decode(position: int) -> Any:
             start, end = table.span(position)
-            return values.decode_item(
-                self._spill.read(source, start, end) if isinstance(source, str) else source[start:end]
-            )
+            data = self._spill.read(source, start, end) if isinstance(source, str) else source[start:end]
+            return values.decode_item(data, zero_copy=self._zero_copy)
 
         return LazyValues(table.__len__, lambda positions: [partial(decode, position) for position in positions])
 
@@ -173,7 +180,7 @@ class XComs:
 
     def _has_finished(self, task_id: str) -> bool:
         me, run = self._dag.task_dict[self._assignment.task_id], self._assignment.run
-        if task_id in me.upstream_task_ids and me.trigger_rule not in _MAY_START_EARLY:
+        if task_id in me.upstream_task_ids and me.trigger_rule not in MAY_START_EARLY:
             return True
         found = self.link.call(FindInstances(dag_id=run.dag_id, run_id=run.run_id, task_ids=(task_id,)))
         return all(instance.state in FINISHED for instance in found)

@@ -16,6 +16,7 @@ from rayflow.sdk.expansion import ExpandInput, Source
 from rayflow.sdk.graph import priorities
 from rayflow.sdk.mapped import MappedOperator
 from rayflow.sdk.operator import BaseOperator
+from rayflow.sdk.resources import layered
 from rayflow.sdk.sensor import BaseSensorOperator
 from rayflow.sdk.settings import DEFAULT_POOL
 from rayflow.sdk.task_group import MappedTaskGroup, TaskGroup
@@ -42,6 +43,7 @@ def to_spec(dag: DAG) -> spec.DagSpec:
         except (ValueError, TypeError) as error:
             raise fault(dag, task, error) from error
     callbacks = {
+        "running": dag.on_running_callback,
         "success": dag.on_success_callback,
         "failure": dag.on_failure_callback,
         "sla_miss": dag.sla_miss_callback,
@@ -99,6 +101,7 @@ def _task(task: TaskNode, priority: int, schedule: spec.ScheduleSpec) -> spec.Ta
         expand=_expansion(task.expand_input) if isinstance(task, MappedOperator) else None,
         empty=task.inherits_from_empty_operator and not has_effects,
         sensor=issubclass(task.operator_class, BaseSensorOperator),
+        cached=_may_be_probed(task),
         is_setup=task.is_setup,
         is_teardown=task.is_teardown,
         on_failure_fail_dagrun=task.on_failure_fail_dagrun,
@@ -117,7 +120,7 @@ def _task(task: TaskNode, priority: int, schedule: spec.ScheduleSpec) -> spec.Ta
         sla=_span(task.sla),
         callbacks=_events(callbacks),
         queue=task.queue,
-        resources=spec.Resources(**task._resource_requests),
+        resources=_resources(task),
         pools={pool: pools[pool] for pool in sorted(pools) if pool != DEFAULT_POOL},
         weight=task.priority_weight,
         priority=priority,
@@ -131,6 +134,28 @@ def _task(task: TaskNode, priority: int, schedule: spec.ScheduleSpec) -> spec.Ta
         display_name=task._task_display_name,
         doc_md=dag.get_doc_md(task.doc_md) or task.doc or task.doc_rst or task.doc_yaml or task.doc_json,
     )
+
+
+def _resources(task: TaskNode) -> spec.Resources:
+    asked, dag = dict(task._resource_requests), task.dag
+    if dag.runtime_env:
+        asked["runtime_env"] = layered(dag.runtime_env, asked.get("runtime_env", {}))
+    if warm := asked.pop("warm", None):
+        asked["warm"] = f"{dag.dag_id}/{task.task_id}" if warm is True else warm
+    return spec.Resources(**asked)
+
+
+def _may_be_probed(task: TaskNode) -> bool:
+    if not task._cache:
+        return False
+    if not task.operator_class._can_be_cached():
+        raise TypeError(f"cache= is for @task and PythonOperator. What {task.operator_name} depends on is not known.")
+    if task._scratch:
+        raise ValueError("cache= keeps the result, and scratch=True does not store it. Choose one.")
+    if task.outlets or task.is_setup or task.is_teardown:
+        raise ValueError("A task with outlets, a setup or a teardown is run for its effects, so it cannot be cached.")
+    # These come before the look-up, and must not run twice.
+    return not (task._pre_execute_hook or task.on_execute_callback)
 
 
 def _group(group_id: str, group: TaskGroup) -> spec.GroupSpec:

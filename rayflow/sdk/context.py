@@ -19,6 +19,9 @@ KNOWN_CONTEXT_KEYS = frozenset(
     task_state_store templates_dict test_mode ti triggering_asset_events try_number ts ts_nodash ts_nodash_with_tz
     var""".split()  # noqa: SIM905
 )
+# Functions written for Airflow may have a parameter of such a name for their own ends, so it is only filled in if
+# nothing else gives it a value.
+OWN_CONTEXT_KEYS = frozenset({"checkpoint_dir"})
 AIRFLOW_2_CONTEXT_KEYS = frozenset(
     """conf execution_date next_ds next_ds_nodash next_execution_date prev_ds prev_ds_nodash prev_execution_date
     prev_execution_date_success tomorrow_ds tomorrow_ds_nodash triggering_dataset_events yesterday_ds
@@ -29,10 +32,19 @@ AIRFLOW_2_CONTEXT_KEYS = frozenset(
 _running: list[Context] = []
 
 
+class BuiltIn:
+    """Marks the context's own value for one of `OWN_CONTEXT_KEYS`, as against an argument of that name."""
+
+
 def get_current_context() -> Context:
     if not _running:
         raise RuntimeError("get_current_context() works only while a task runs.")
     return _running[-1]
+
+
+def running_instance() -> Any:
+    """The `ti` of the running task, if any, for Rayflow's own use: a cached task does not come to depend on it."""
+    return getattr(_running[-1], "unwatched", _running[-1]).get("ti") if _running else None
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from rayflow.sdk.configuration import conf
 from rayflow.sdk.graph import topological_order
 from rayflow.sdk.node import TaskNode
 from rayflow.sdk.params import DagParam, ParamsDict
+from rayflow.sdk.resources import read_requests
 from rayflow.sdk.settings import callables, duration, refused, whole_number
 from rayflow.sdk.task_group import TaskGroup
 from rayflow.sdk.types import NOTSET, as_list, unknown_arguments, validate_key
@@ -75,6 +76,7 @@ class DAG:
         doc_md: str | None = None,
         tags: Collection[str] | None = None,
         auto_register: bool = True,
+        runtime_env: dict[str, Any] | None = None,
         **others: Any,
     ) -> None:
         validate_key(dag_id)
@@ -110,10 +112,12 @@ class DAG:
         )
         self.dagrun_timeout = None if dagrun_timeout is None else duration("dagrun_timeout", dagrun_timeout)
         self.fail_fast = fail_fast
+        self.runtime_env = None if runtime_env is None else read_requests({"runtime_env": runtime_env})["runtime_env"]
         self.deadline = as_list(deadline)
         self.on_success_callback = callables("on_success_callback", on_success_callback)
         self.on_failure_callback = callables("on_failure_callback", on_failure_callback)
         self.sla_miss_callback = callables("sla_miss_callback", sla_miss_callback)
+        self.on_running_callback: list[Callable[..., Any]] = []  # Listeners put theirs here.
 
         self.template_searchpath = [os.fspath(folder) for folder in as_list(template_searchpath)] or None
         self.template_undefined = template_undefined

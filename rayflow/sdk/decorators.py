@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, overload
 from rayflow.exceptions import AirflowSkipException
 from rayflow.sdk.assets import Asset
 from rayflow.sdk.building import building
-from rayflow.sdk.context import AIRFLOW_2_CONTEXT_KEYS, KNOWN_CONTEXT_KEYS
+from rayflow.sdk.context import AIRFLOW_2_CONTEXT_KEYS, KNOWN_CONTEXT_KEYS, OWN_CONTEXT_KEYS
 from rayflow.sdk.expansion import ExpandArguments, ExpandInput, ExpandKwargs
 from rayflow.sdk.mapped import MappedOperator, check_arguments, refuse_repeats
 from rayflow.sdk.node import TaskNode
@@ -38,7 +38,7 @@ __all__ = [
     "teardown",
 ]
 
-_FROM_CONTEXT = KNOWN_CONTEXT_KEYS | AIRFLOW_2_CONTEXT_KEYS
+_FROM_CONTEXT = KNOWN_CONTEXT_KEYS | AIRFLOW_2_CONTEXT_KEYS | OWN_CONTEXT_KEYS
 _PROVIDER_OF_DECORATOR = {
     "docker": "docker",
     "kubernetes": "cncf.kubernetes",

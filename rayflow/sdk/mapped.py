@@ -12,8 +12,7 @@ from rayflow.sdk.mail import add_alerts
 from rayflow.sdk.node import TaskNode
 from rayflow.sdk.operator import STRUCTURE, BaseOperator, subclass_settings
 from rayflow.sdk.params import ParamsDict
-from rayflow.sdk.resources import RESOURCE_ARGUMENTS
-from rayflow.sdk.settings import TASK_ARGUMENTS, TaskSettings, read_settings
+from rayflow.sdk.settings import OWN_ARGUMENTS, TASK_ARGUMENTS, TaskSettings, read_settings
 from rayflow.sdk.types import unknown_arguments
 
 if TYPE_CHECKING:
@@ -69,8 +68,8 @@ class MappedOperator(TaskNode):
         self._defaults = place_task(fixed)
         del fixed["default_args"]
         self._task_params = ParamsDict(fixed.pop("params", None))
-        common = TASK_ARGUMENTS - (RESOURCE_ARGUMENTS & operator_class._declared_arguments)
-        arguments = {**subclass_settings(operator_class), **self._defaults, **fixed}
+        common = TASK_ARGUMENTS - (OWN_ARGUMENTS & operator_class._declared_arguments)
+        arguments = {**subclass_settings(operator_class), **operator_class._default_settings(self._defaults), **fixed}
         vars(self).update(read_settings({name: value for name, value in arguments.items() if name in common}))
         self._enter_dag(fixed.pop("task_id"), fixed.pop("dag", None), fixed.pop("task_group", None))
         self._as_made = {name: private_copy(value, {}) for name, value in vars(self).items() if name in _SETTINGS}

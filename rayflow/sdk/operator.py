@@ -15,8 +15,7 @@ from rayflow.sdk.mail import add_alerts
 from rayflow.sdk.masking import redact
 from rayflow.sdk.node import TaskNode
 from rayflow.sdk.params import ParamsDict
-from rayflow.sdk.resources import RESOURCE_ARGUMENTS
-from rayflow.sdk.settings import ASSIGNABLE, TASK_ARGUMENTS, read_settings
+from rayflow.sdk.settings import ASSIGNABLE, OWN_ARGUMENTS, TASK_ARGUMENTS, read_settings
 from rayflow.sdk.templating import Templater
 from rayflow.sdk.types import XCOM_RETURN_KEY, unknown_arguments
 
@@ -92,8 +91,15 @@ class BaseOperator(TaskNode, Templater, LoggingMixin):
         return {
             name: value
             for name, value in defaults.items()
-            if name in TASK_ARGUMENTS and not (name in RESOURCE_ARGUMENTS and name in cls._declared_arguments)
+            if name in TASK_ARGUMENTS
+            and not (name in OWN_ARGUMENTS and name in cls._declared_arguments)
+            and (name != "cache" or cls._can_be_cached())
         }
+
+    @classmethod
+    def _can_be_cached(cls) -> bool:
+        """Only where all that the result depends on is known. That says nothing about a subclass."""
+        return "_only_calls_a_function" in vars(cls)
 
     def _finish_init(self) -> None:
         state = vars(self)
@@ -230,7 +236,7 @@ class BaseOperatorLink:
 
 def subclass_settings(operator_class: type[BaseOperator]) -> dict[str, Any]:
     """The defaults that subclasses give to common arguments, as in `def __init__(self, *, retries=3, **kwargs)`."""
-    names = (operator_class._declared_arguments & TASK_ARGUMENTS) - RESOURCE_ARGUMENTS
+    names = (operator_class._declared_arguments & TASK_ARGUMENTS) - OWN_ARGUMENTS
     inits = [vars(base)["__init__"] for base in reversed(operator_class.__mro__) if names and "__init__" in vars(base)]
     return {
         parameter.name: parameter.default

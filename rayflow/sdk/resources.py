@@ -11,7 +11,7 @@ from typing import Any
 from rayflow.exceptions import UnsupportedArgument
 
 RESOURCE_ARGUMENTS = frozenset(
-    {"num_cpus", "num_gpus", "memory", "accelerator_type", "resources", "runtime_env", "isolated"}
+    "num_cpus num_gpus memory memory_growth accelerator_type resources runtime_env isolated warm".split()  # noqa: SIM905
 )
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(i?))?B?", re.IGNORECASE)
@@ -37,17 +37,33 @@ def read_requests(arguments: Mapping[str, Any]) -> dict[str, Any]:
             value = parse_memory(value)
         elif name in ("num_cpus", "num_gpus"):
             value = _amount(name, value)
+        elif name == "memory_growth":
+            if (value := _amount(name, value)) <= 1:
+                raise ValueError(f"memory_growth is a factor above 1, such as 2, not {value:g}.")
+        elif name == "warm":
+            if not isinstance(value, bool | str) or value == "":
+                raise TypeError(f"warm must be True, or a name that tasks share, not {value!r}.")
         elif not isinstance(value, kind := {"accelerator_type": str, "runtime_env": dict, "isolated": bool}[name]):
             raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}.")
         requests[name] = value
     if requests.get("num_gpus", 0) > 1 and requests["num_gpus"] % 1:
         raise ValueError(f"num_gpus must be a whole number, or a share of one GPU, not {requests['num_gpus']}.")
+    if requests.get("warm") and requests.get("isolated"):
+        raise ValueError("warm= keeps a process for the next task, and isolated=True ends it. Choose one.")
     if "runtime_env" in requests:
         try:
             requests["runtime_env"] = json.loads(json.dumps(requests["runtime_env"]))
         except TypeError as error:
             raise TypeError(f"runtime_env must be JSON: {error}.") from None
     return requests
+
+
+def layered(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """One `runtime_env` on top of another. Of `env_vars` each variable counts, of anything else the whole."""
+    merged = {**base, **own}
+    if isinstance(inherited := base.get("env_vars"), dict) and isinstance(added := own.get("env_vars"), dict):
+        merged["env_vars"] = inherited | added
+    return merged
 
 
 def _custom_resources(resources: object) -> dict[str, Any]:

@@ -75,6 +75,9 @@ class TaskSettings:
     # Rayflow's own are private, because providers' operators have attributes such as `memory` for other ends.
     _further_pools: Mapping[str, int] = {}
     _resource_requests: Mapping[str, Any] = {}
+    _cache: bool | timedelta = False
+    _scratch: bool = False
+    _zero_copy: bool = False
 
 
 def _of(*kinds: type) -> Converter:
@@ -136,6 +139,12 @@ def _backoff(name: str, value: Any) -> float:
     return 2.0 if value is True else float(_of(float, int)(name, value))
 
 
+def _lifetime(name: str, value: Any) -> bool | timedelta:
+    if not isinstance(value, bool) and not (isinstance(value, timedelta) and value > timedelta(0)):
+        raise TypeError(f"{name} must be True, or how long a result stays good as a timedelta, not {value!r}.")
+    return value
+
+
 def _pools(name: str, value: Any) -> dict[str, int]:
     slots = value if isinstance(value, Mapping) else dict.fromkeys(as_list(value), 1)
     return {_text(name, pool): _positive(f"{name}[{pool!r}]", count) for pool, count in slots.items()}
@@ -174,6 +183,8 @@ CONVERTERS: dict[str, Converter] = {
     "weight_rule": _member(WeightRule),
     "trigger_rule": _member(TriggerRule),
     "pools": _pools,
+    "cache": _lifetime,
+    **dict.fromkeys(("scratch", "zero_copy"), _flag),
     "run_as_user": refused("tasks run as the worker's user; use sudo in the command, or a queue of other workers"),
     "executor": refused("every task runs on Ray; choose where with queue="),
     "executor_config": refused("use num_cpus=, num_gpus=, memory=, resources= or runtime_env=", {}),
@@ -181,6 +192,8 @@ CONVERTERS: dict[str, Converter] = {
     "ignore_first_depends_on_past": refused("leave it out, and mark the new task's first instance by hand", False),
 }
 TASK_ARGUMENTS = frozenset(CONVERTERS) | RESOURCE_ARGUMENTS
+# An operator that has an argument of one of these names keeps it for itself.
+OWN_ARGUMENTS = RESOURCE_ARGUMENTS | {"cache", "scratch", "zero_copy"}
 
 _ATTRIBUTES = {
     "pre_execute": "_pre_execute_hook",
@@ -189,6 +202,9 @@ _ATTRIBUTES = {
     "logger_name": "_logger_name",
     "task_concurrency": "max_active_tis_per_dag",
     "pools": "_further_pools",
+    "cache": "_cache",
+    "scratch": "_scratch",
+    "zero_copy": "_zero_copy",
 }
 # Checked again when a DAG file assigns to them later.
 ASSIGNABLE = {name: convert for name, convert in CONVERTERS.items() if name not in _ATTRIBUTES and name != "email"}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from rayflow.sdk.context import OWN_CONTEXT_KEYS, BuiltIn
 from rayflow.sdk.types import unknown_arguments
 
 
@@ -66,12 +67,19 @@ def _inspect(function: Callable[..., Any]) -> Parameters:
 def determine_kwargs(func: Callable[..., Any], args: Collection[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
     """Those of `kwargs`, usually a context, that `func` takes beside `args`."""
     parameters = parameters_of(func)
-    for name in parameters.positional[: len(args)]:
-        if name in kwargs:
+    filled = parameters.positional[: len(args)]
+    left_out = [
+        name
+        for name in OWN_CONTEXT_KEYS & parameters.keywords
+        if (name in filled or name not in parameters.required) and isinstance(kwargs.get(name), BuiltIn)
+    ]
+    for name in filled:
+        if name not in left_out and name in kwargs:
             raise ValueError(f"The parameter {name!r} is filled from the context, so it cannot be given by position.")
-    if parameters.any_keyword:
+    if parameters.any_keyword and not left_out:
         return kwargs
-    return {name: kwargs[name] for name in parameters.keywords if name in kwargs}
+    names = kwargs if parameters.any_keyword else parameters.keywords
+    return {name: kwargs[name] for name in names if name not in left_out and name in kwargs}
 
 
 class KeywordParameters:

@@ -20,6 +20,7 @@ class PythonOperator(BaseOperator):
     """Calls `python_callable` with `op_args`, `op_kwargs` and whatever else it names from the context."""
 
     template_fields: Sequence[str] = ("templates_dict", "op_args", "op_kwargs")
+    _only_calls_a_function = True
     _context: Context
     _reply: tuple[str, dict[str, Any] | None] | None = None  # How the wait in `request_input` ended.
 
@@ -124,6 +125,7 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
 class _PythonDecoratedOperator(DecoratedOperator, PythonOperator):
     template_fields: Sequence[str] = PythonOperator.template_fields
     custom_operator_name = "@task"
+    _only_calls_a_function = True
 
 
 class _BranchPythonDecoratedOperator(_PythonDecoratedOperator, BranchPythonOperator):

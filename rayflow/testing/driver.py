@@ -60,6 +60,8 @@ class Driver:
     def run_to_end(self, passed_over: re.Pattern[str] | None = None) -> FinishedRun:
         timeout = self._spec.dagrun_timeout
         deadline = None if timeout is None else _now() + timeout
+        if "running" in self._spec.callbacks:
+            self._call_back("running", "started")
         self._run.begin(_now())
         self._act()
         while (state := self._run.verdict) is None:
@@ -88,6 +90,7 @@ class Driver:
         self._run.start(instance, str(next(self._numbers)), _now())
         self._act()
         work, link = assignment(instance, self._code, world.info), MemoryLink(world, instance)
+        world.spill.instance = f"{instance.map_index + 1}-{instance.task_id}"
         outcome: Outcome = Succeeded() if passed_over else self._runner.run(work, link, world.spill)
         world.xcoms(instance.task_id, instance.map_index).update(outcome.xcoms)
         for draft in outcome.asset_events if isinstance(outcome, Succeeded) else ():
@@ -139,10 +142,13 @@ class Driver:
         world.info = replace(world.info, state=state, end_date=_now())
         event: Literal["success", "failure"] = "success" if state is DagRunState.SUCCESS else "failure"
         if event in self._spec.callbacks:
-            job = DagCallback(code=self._code, run=world.info, event=event, reason=reason)
-            self._runner.run_job(job, MemoryLink(world, None), world.spill)
+            self._call_back(event, reason)
         print(f"{self._spec.dag_id}: {state}")
         return FinishedRun(world)
+
+    def _call_back(self, event: Literal["running", "success", "failure"], reason: str) -> None:
+        job = DagCallback(code=self._code, run=self._world.info, event=event, reason=reason)
+        self._runner.run_job(job, MemoryLink(self._world, None), self._world.spill)
 
     def _show(self, instance: Instance) -> None:
         if instance.state not in (None, State.SCHEDULED, State.RUNNING):

@@ -47,6 +47,10 @@ class FinishedRun:
         found = [values.decode(value, world.spill) for value in stored if value is not None]
         return found if world.run.graph.nodes[task_id].scopes else next(iter(found), None)
 
+    def metrics(self, task_id: str, map_index: int = -1) -> dict[str, float | None]:
+        """The last value of each metric that the instance recorded."""
+        return self._world.metrics.get((task_id, map_index), {})
+
     def record(self) -> dict[str, Any]:
         """The run as plain JSON, in the form of `rayflow run --json`."""
         return {

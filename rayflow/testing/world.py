@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import cached_property
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from rayflow.errors import NotFound
-from rayflow.protocol import requests
-from rayflow.protocol.requests import AssetEventInfo, InstanceInfo, Reply, Request
+from rayflow.protocol import ml, requests
+from rayflow.protocol.requests import AssetEventInfo, InstanceInfo, Keep, Reply, Request
 from rayflow.protocol.work import AssetEventDraft, RunInfo, Value
 from rayflow.rules.instances import Instance
 from rayflow.rules.run import Run
@@ -18,8 +20,18 @@ from rayflow.testing.lookups import Lookup, Lookups
 class MemorySpill:
     def __init__(self) -> None:
         self._files: list[bytes] = []
+        self.instance = ""  # The one that is running.
 
-    def write(self, frames: Sequence[bytes | memoryview], /) -> str:
+    @cached_property
+    def _folder(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="rayflow-checkpoints-")
+
+    @property
+    def checkpoint_url(self) -> str:
+        """It lasts for as long as anything refers to the run."""
+        return f"{self._folder.name}/{self.instance}"
+
+    def write(self, frames: Sequence[bytes | memoryview], /, keep: Keep = "run") -> str:
         self._files.append(b"".join(frames))
         return str(len(self._files) - 1)
 
@@ -35,6 +47,8 @@ class World:
         self.run = run
         self.spill = MemorySpill()
         self.lookups = Lookups()
+        self.cache: dict[str, ml.Cached] = {}
+        self.metrics: dict[tuple[str, int], dict[str, float | None]] = {}
         self.asset_events: list[AssetEventInfo] = []
         self._xcoms: dict[tuple[str, int], dict[str, Value]] = {}
 
@@ -77,6 +91,16 @@ class World:
             case requests.PullXComs(task_id=task_id, key=key, map_indexes=indexes):
                 stored = {index: self.xcoms(task_id, index).get(key) for index in indexes if this_run}
                 return {index: value for index, value in stored.items() if value is not None}
+            case ml.FindFreshStart():
+                return 0
+            case ml.GetCached(key=key):
+                return self.cache.get(key)
+            case ml.PutCached(entries=entries):
+                return self.cache.update(entries)
+            case ml.RecordMetrics(values=numbers) if caller:
+                return self.metrics.setdefault((caller.task_id, caller.map_index), {}).update(numbers)
+            case ml.RecentMetric():
+                return []
             case requests.FindAssetEvents():
                 return self._find_events(request)
             case requests.FindRuns() if this_run:

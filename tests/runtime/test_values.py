@@ -108,7 +108,7 @@ def test_data_frames_and_arrow_tables_come_back():
 class Frames:
     """Keeps frames apart, as the object store does."""
 
-    def write(self, frames):
+    def write(self, frames, keep="run"):
         self.frames = [memoryview(frame).toreadonly() for frame in frames]
         return "path"
 

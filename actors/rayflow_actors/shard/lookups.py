@@ -1,13 +1,15 @@
-"""What running code reads and sets beside its run: variables, connections and stored state."""
+"""What running code reads and sets beside its run: variables, connections, stored state, metrics and the cache."""
 
+import json
 from collections.abc import Callable
 from typing import Any, get_args
 
 from rayflow.errors import BadInput, Stale
+from rayflow.protocol import ml
 from rayflow.protocol.lookups import AssetScope, GetState, SetState, TaskScope, VaultRequest
 from rayflow_actors.shard.desk import Desk, now
 from rayflow_actors.shard.live import Caller
-from rayflow_storage import stores
+from rayflow_storage import cache, checkpoints, metrics, stores
 from rayflow_storage.vault import Vault
 
 
@@ -34,4 +36,36 @@ def answerers(desk: Desk) -> dict[type, Callable[[Any, Caller], object]]:
             raise Stale("A task's state can be changed only by its current attempt.")
         store.set(desk.batch, owner, request)
 
-    return {**dict.fromkeys(get_args(VaultRequest), ask_vault), GetState: get_state, SetState: set_state}
+    def find_fresh_start(request: ml.FindFreshStart, caller: Caller) -> int:
+        return checkpoints.fresh_start(desk.connection, caller.run_key or 0, request)
+
+    def record_metrics(request: ml.RecordMetrics, caller: Caller) -> None:
+        if caller.writes is None:
+            raise Stale("Metrics can be recorded only by a task's current attempt.")
+        metrics.record(desk.batch, caller.writes, request, now())
+
+    def recent_metric(request: ml.RecentMetric, caller: Caller) -> list[float]:
+        return metrics.recent(desk.connection, caller.run, request) if caller.run else []
+
+    def cache_scope(queue: str, caller: Caller) -> str:
+        """What a key covers that only the engine knows."""
+        settings = desk.settings.queues.get(queue)
+        return json.dumps([desk.dag(caller.dag_id).team, (settings and settings.runtime_env) or None], sort_keys=True)
+
+    def get_cached(request: ml.GetCached, caller: Caller) -> ml.Cached | None:
+        return cache.get(desk.connection, desk.batch, cache_scope(request.queue, caller), request, now())
+
+    def put_cached(request: ml.PutCached, caller: Caller) -> None:
+        if caller.writes is not None:  # An attempt that has been replaced may have been cut short.
+            cache.save(desk.batch, cache_scope(request.queue, caller), request, now())
+
+    return {
+        **dict.fromkeys(get_args(VaultRequest), ask_vault),
+        GetState: get_state,
+        SetState: set_state,
+        ml.FindFreshStart: find_fresh_start,
+        ml.RecordMetrics: record_metrics,
+        ml.RecentMetric: recent_metric,
+        ml.GetCached: get_cached,
+        ml.PutCached: put_cached,
+    }

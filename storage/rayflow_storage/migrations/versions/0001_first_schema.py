@@ -154,6 +154,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("backfill_id", "position", name="pk_backfill_date"),
     )
     op.create_table(
+        "cache_entry",
+        sa.Column("key", NAME, nullable=False),
+        sa.Column("stored_at", INSTANT, nullable=False),
+        sa.Column("used_at", INSTANT, nullable=False),
+        sa.Column("expires_at", INSTANT, nullable=True),
+        sa.Column("paths", JSON, nullable=True),
+        sa.Column("payload", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_cache_entry"),
+    )
+    op.create_table(
         "code_reservation",
         sa.Column("version_id", KEY, autoincrement=False, nullable=False),
         sa.Column("snapshot", NAME, nullable=False),
@@ -390,6 +400,32 @@ def upgrade() -> None:
         sa.Column("rendered", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("run_key", "task_id", "map_index", name="pk_task_instance"),
         sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "task_metric",
+        sa.Column("run_key", KEY, autoincrement=False, nullable=False),
+        sa.Column("task_id", NAME, nullable=False),
+        sa.Column("map_index", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("try_number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("step", sa.BigInteger(), nullable=True),
+        sa.Column("value", sa.Double(), nullable=True),
+        sa.Column("recorded_at", INSTANT, nullable=False),
+        sa.PrimaryKeyConstraint("run_key", "task_id", "map_index", "name", "try_number", name="pk_task_metric"),
+    )
+    op.create_table(
+        "task_metric_step",
+        sa.Column("run_key", KEY, autoincrement=False, nullable=False),
+        sa.Column("task_id", NAME, nullable=False),
+        sa.Column("map_index", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("try_number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("step", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("value", sa.Double(), nullable=True),
+        sa.Column("recorded_at", INSTANT, nullable=False),
+        sa.PrimaryKeyConstraint(
+            "run_key", "task_id", "map_index", "name", "try_number", "step", name="pk_task_metric_step"
+        ),
     )
     op.create_table(
         "task_note",

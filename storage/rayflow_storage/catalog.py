@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, func, insert, select, text, update
 
 from rayflow.errors import BadInput, NotFound
+from rayflow.protocol.submissions import ORIGIN
 from rayflow.protocol.work import Code
 from rayflow.rules.assets import key_of
 from rayflow.rules.partitions import partition_of
@@ -33,6 +34,7 @@ from rayflow_storage.tables.dags import (
 _CATALOG_LOCK = 0x52464C43
 _CHUNK = 500
 _RESERVED_FOR = timedelta(minutes=5)  # Longer than `rayflow run` waits for an engine.
+_IS_SUBMITTED = select(version.c.id).where(version.c.id == dag.c.file_version_id, version.c.origin == ORIGIN).exists()
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,19 +87,40 @@ def register(connection: Connection, definitions: Sequence[Definition], *, pause
     found: dict[str, Version] = {}
     for chunk in chunks(definitions):
         ids = _store_versions(connection, chunk)
-        until = datetime.now(UTC) + _RESERVED_FOR
-        held = [{"version_id": ids[each.spec.dag_id], "snapshot": each.code.snapshot, "until": until} for each in chunk]
-        _put(connection, reservation, held, "until")
-        watched = set(connection.scalars(select(dag.c.dag_id).where(dag.c.dag_id.in_(ids), ~dag.c.is_stale)))
+        _reserve(connection, chunk, ids)
+        # Nor does a team lose the DAG that it has submitted.
+        stays = ~dag.c.is_stale | (_IS_SUBMITTED & dag.c.team.is_not(None))
+        watched = set(connection.scalars(select(dag.c.dag_id).where(dag.c.dag_id.in_(ids), stays)))
         unwatched = [each for each in chunk if each.spec.dag_id not in watched]
         _store_dags(connection, unwatched, ids, watched=False, pause_new=pause_new)
         found |= {each.spec.dag_id: Version(ids[each.spec.dag_id], each.spec_digest, each.code) for each in chunk}
     return found
 
 
+def submit(connection: Connection, definition: Definition, team: str | None, *, deploy: bool) -> Version:
+    """Store the version of a DAG that came over HTTP. Only deploying schedules a DAG, or changes one that is deployed.
+
+    The caller has made sure that no watched file has the id, and afterwards tells the shards of a deployment.
+    """
+    dag_id = definition.spec.dag_id
+    ids = _store_versions(connection, [definition])
+    _reserve(connection, [definition], ids)
+    old = connection.execute(select(*dag.c["is_stale", "file_version_id"]).where(dag.c.dag_id == dag_id)).first()
+    if old is None or deploy or (old.is_stale and old.file_version_id != ids[dag_id]):
+        fixed: dict[str, Any] = {"team": team, "is_stale": not deploy}
+        _store_dags(connection, [definition], ids, watched=False, pause_new=False, fixed=fixed)
+        if old is None or old.is_stale:  # A stale one needs no pause, which would only hold up its retries.
+            paused = deploy and bool(definition.spec.is_paused_upon_creation)
+            connection.execute(update(dag).where(dag.c.dag_id == dag_id).values(is_paused=paused))
+    return Version(ids[dag_id], definition.spec_digest, definition.code)
+
+
 def publish(connection: Connection, definitions: Sequence[Definition], *, pause_new: bool) -> None:
     """Make these the current versions. From now on their DAGs get the source's latest snapshot."""
     for chunk in chunks(definitions):
+        # A DAG that moves from a notebook to a file is as good as new.
+        if paused := [each.spec.dag_id for each in chunk if _starts_paused(each.spec, pause_new)]:
+            connection.execute(update(dag).where(dag.c.dag_id.in_(paused), _IS_SUBMITTED).values(is_paused=True))
         _store_dags(connection, chunk, _store_versions(connection, chunk), watched=True, pause_new=pause_new)
 
 
@@ -131,7 +154,7 @@ def assign_teams(connection: Connection) -> list[str]:
     """
     ownership, files = Ownership.read(connection), set()
     dags = select(dag.c.dag_id, dag.c.team, *version.c["origin", "file"])
-    dags = dags.join_from(dag, version, dag.c.file_version_id == version.c.id)
+    dags = dags.join_from(dag, version, dag.c.file_version_id == version.c.id).where(version.c.origin != ORIGIN)
     errors = select(*import_error.c["id", "team", "origin", "file"])
     moved: dict[Table, list[dict[str, Any]]] = {dag: [], import_error: []}
     for key, query in ((dag.c.dag_id, dags), (import_error.c.id, errors)):
@@ -162,7 +185,8 @@ def take_parse_requests(connection: Connection, origin: str) -> list[str]:
 
 def unpublished(connection: Connection, dag_ids: Sequence[str]) -> set[str]:
     """Those of these DAGs that no watched file is known to define, as after someone has deleted them."""
-    there = select(dag.c.dag_id).join_from(dag, version, dag.c.file_version_id == version.c.id).where(~dag.c.is_stale)
+    there = select(dag.c.dag_id).join_from(dag, version, dag.c.file_version_id == version.c.id)
+    there = there.where(~dag.c.is_stale, version.c.origin != ORIGIN)
     found = (connection.scalars(there.where(dag.c.dag_id.in_(chunk))) for chunk in chunks(dag_ids))
     return set(dag_ids).difference(*found)
 
@@ -172,7 +196,7 @@ def hold(connection: Connection, origin: str, dag_ids: Collection[str], **flags:
     latest = select(source.c.snapshot).where(source.c.origin == origin).scalar_subquery()
     for chunk in chunks(sorted(dag_ids)):
         kept = {name: func.coalesce(dag.c[name], latest) for name in ("snapshot", "file_snapshot")}
-        connection.execute(update(dag).where(dag.c.dag_id.in_(chunk)).values(**kept, **flags))
+        connection.execute(update(dag).where(dag.c.dag_id.in_(chunk), ~_IS_SUBMITTED).values(**kept, **flags))
 
 
 def advance(connection: Connection, origin: str, snapshot: str) -> None:
@@ -224,6 +248,12 @@ def _delete_files(connection: Connection, table: Table, origin: str, files: list
         connection.execute(delete(table).where(table.c.origin == origin, table.c.file.in_(chunk)))
 
 
+def _reserve(connection: Connection, definitions: Sequence[Definition], ids: dict[str, int]) -> None:
+    until = datetime.now(UTC) + _RESERVED_FOR
+    rows = [{"version_id": ids[each.spec.dag_id], "snapshot": each.code.snapshot, "until": until} for each in definitions]
+    _put(connection, reservation, rows, "until")
+
+
 def _store_versions(connection: Connection, definitions: Sequence[Definition]) -> dict[str, int]:
     """The id of each DAG's version. Code that was seen before has the version that it had then."""
     mine: ColumnElement[bool] = version.c.dag_id.in_([each.spec.dag_id for each in definitions])
@@ -251,7 +281,7 @@ def _store_versions(connection: Connection, definitions: Sequence[Definition]) -
 
 
 def _store_dags(
-    connection: Connection, definitions: Sequence[Definition], ids: dict[str, int], *, watched: bool, pause_new: bool
+    connection: Connection, definitions: Sequence[Definition], ids: dict[str, int], *, watched: bool, pause_new: bool, fixed: Mapping[str, Any] | None = None
 ) -> None:
     if not definitions:
         return
@@ -267,6 +297,7 @@ def _store_dags(
             "has_import_errors": False,
             "parsed_at": now,
             "team": ownership.team_of(each.code.origin, each.code.file),
+            **(fixed or {}),
         }
         if dag_id in pinned:
             aside.append(of_file | {"which": dag_id})

@@ -74,6 +74,15 @@ class SnapshotWriter:
                 self._write_pack()
         return digest
 
+    def size_of(self, digest: str) -> int | None:
+        """That of a content that is stored already."""
+        place = self._places.get(digest)
+        return place.end - place.start if place else None
+
+    def read(self, digest: str) -> bytes:
+        """A content that is stored already."""
+        return next(_contents(self._files, [self._places[digest]]))[1]
+
     def set(self, path: str, entry: Entry | None) -> None:
         number = _page_of(path)
         self._page_digests.pop(number, None)

@@ -1,6 +1,7 @@
 """Imports DAG files in child processes, and stores nothing."""
 
 import os
+from collections.abc import Mapping
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -18,6 +19,7 @@ from rayflow_actors.parser.tree import DISCOVERY, Tree
 
 if TYPE_CHECKING:  # `check` and `schedule` seldom need SQLAlchemy.
     from rayflow_storage.ownership import Ownership
+    from rayflow_storage.submissions import Holder
 
 __all__ = ["ParsedFile", "dag_files", "inspect", "preview"]
 
@@ -91,6 +93,17 @@ def without_trespass(parsed: ParsedFile, folder: str, origin: str, ownership: "O
         if found := ownership.trespass(spec, ownership.team_of(origin, parsed.file)):
             task, message = found
             problem = Problem(file=os.path.join(folder, parsed.file), line=task.line or spec.line, message=message)
+            return replace(parsed, specs=(), errors=(problem,))
+    return parsed
+
+
+def without_takeover(parsed: ParsedFile, folder: str, team: str | None, submitted: Mapping[str, "Holder"]) -> ParsedFile:
+    """A file of `team` may have the id of a submitted DAG, unless that is deployed or another team's."""
+    for spec in parsed.specs:
+        if (holder := submitted.get(spec.dag_id)) and not (holder.is_stale and holder.team in (None, team)):
+            what = "another team has submitted" if holder.is_stale else "was deployed from Python"
+            message = f"The DAG id {spec.dag_id!r} is that of a DAG that {what}. Choose another, or delete that DAG."
+            problem = Problem(file=os.path.join(folder, parsed.file), line=spec.line, message=message)
             return replace(parsed, specs=(), errors=(problem,))
     return parsed
 

@@ -17,11 +17,11 @@ from rayflow.exceptions import DefinitionError
 from rayflow.loading import load_file
 from rayflow.protocol.requests import Reply, Request
 from rayflow.protocol.work import RunPlan
+from rayflow.rules.queues import check_queues
 from rayflow.runtime.link import swap_process_link
 from rayflow.sdk.compile import to_spec
 from rayflow.sdk.dag import DAG
 from rayflow.sdk.masking import redact
-from rayflow.spec import DagSpec
 from rayflow.timetables import planning
 from rayflow_actors.parser.messages import Job, Outcome, Preview, Problem, Read, Report, storable
 from rayflow_actors.parser.reads import Reads
@@ -83,7 +83,7 @@ def _outcome(job: Job) -> Outcome:
         if job.preview:
             return Outcome(runs=_preview(dags, job.preview))
         for spec in specs:
-            _check_queues(spec, job.queues)
+            check_queues(spec, job.queues)
             check_keys(spec)
         return Outcome(specs=tuple(spec.model_dump_json() for spec in specs))
     except DefinitionError as error:
@@ -95,16 +95,6 @@ def _outcome(job: Job) -> Outcome:
         trace = "".join(traceback.format_list(frames))
     message, trace = storable(redact(message)[:_MAX_TEXT]), storable(redact(trace)[-_MAX_TEXT:])
     return Outcome(problems=(Problem(file=file, line=line, message=message, traceback=trace),))
-
-
-def _check_queues(spec: DagSpec, known: tuple[str, ...]) -> None:
-    for task in spec.tasks:
-        if task.queue not in known:
-            raise DefinitionError(
-                f"Task {task.task_id!r} of DAG {spec.dag_id!r} asks for the unknown queue {task.queue!r}. "
-                f"The queues are: {', '.join(known)}. Add one as [queues.{task.queue}] in rayflow.toml.",
-                line=task.line or spec.line,
-            )
 
 
 def _preview(dags: dict[str, DAG], wanted: Preview) -> tuple[RunPlan, ...]:

@@ -15,7 +15,7 @@ from rayflow.settings import Settings
 from rayflow.spec import DagSpec
 from rayflow_actors.commands import DagsChanged
 from rayflow_actors.gateway import Gateway
-from rayflow_actors.parser.files import without_trespass
+from rayflow_actors.parser.files import without_takeover, without_trespass
 from rayflow_actors.parser.ledger import Ledger, Update
 from rayflow_actors.parser.pool import ParsedFile, Pool
 from rayflow_actors.parser.setup import setup_digest
@@ -23,7 +23,7 @@ from rayflow_actors.parser.sources.base import Source
 from rayflow_actors.parser.timer import Timer
 from rayflow_actors.parser.tree import WATCHED, Tree
 from rayflow_actors.parser.versions import code_of, differs_only_by_noise
-from rayflow_storage import catalog, dags, schema, sweeps
+from rayflow_storage import catalog, dags, schema, submissions, sweeps
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
 from rayflow_storage.ownership import Ownership
@@ -167,9 +167,11 @@ class Parser:
         if any(entry and path.endswith(".py") for path, entry in changes.items()):
             self._ledger.retry_broken(update)
         if results:
-            ownership, lost = self._patiently(lambda: self._circumstances(results), Unavailable)
+            ownership, lost, submitted = self._patiently(lambda: self._circumstances(results), Unavailable)
             for parsed in results:
-                self._consider(without_trespass(parsed, self._folder, update.origin, ownership), update, lost)
+                team = ownership.team_of(update.origin, parsed.file)
+                allowed = without_trespass(parsed, self._folder, update.origin, ownership)
+                self._consider(without_takeover(allowed, self._folder, team, submitted), update, lost)
         has_news = update.snapshot != self._snapshot or update.records or update.errors or update.dag_ids()
         if has_news or (self._timings and time.monotonic() >= self._timings_at):
             self._patiently(lambda: self._commit(update, first, sweeps_so_far), Unavailable)
@@ -206,11 +208,12 @@ class Parser:
             self._pool.submit(file, urgent=len(files) <= _URGENT_FILES)
         self._requests_at = time.monotonic() + _REQUEST_INTERVAL
 
-    def _circumstances(self, results: list[ParsedFile]) -> tuple[Ownership, set[str]]:
-        """What others may have changed: teams and pools, and which of these DAGs they have deleted."""
+    def _circumstances(self, results: list[ParsedFile]) -> tuple[Ownership, set[str], dict[str, submissions.Holder]]:
+        """What others may have changed: teams and pools, and which of these DAGs they have deleted or submitted."""
         dag_ids = [spec.dag_id for parsed in results for spec in parsed.specs]
         with self._database.read() as connection:
-            return Ownership.read(connection), catalog.unpublished(connection, dag_ids)
+            lost = catalog.unpublished(connection, dag_ids)
+            return Ownership.read(connection), lost, submissions.among(connection, list(lost))
 
     def _consider(self, parsed: ParsedFile, update: Update, lost: Collection[str]) -> None:
         file, now = parsed.file, time.monotonic()

@@ -5,7 +5,7 @@ from functools import partial
 from fastapi import FastAPI
 from fastapi.responses import PlainTextResponse
 
-from rayflow_ui.api import texts
+from rayflow_ui.api import submitting, texts
 from rayflow_ui.api.routing import V2, add_operation
 from rayflow_ui.operations import (
     approvals,
@@ -45,6 +45,8 @@ def add_routes(api: FastAPI) -> None:
     add("POST", RUN + "/clear", surgery.clear_dag_run)
     add("POST", RUN + "/cancel", runs.cancel_dag_run)
     add("GET", RUN + "/why", why.why)
+
+    submitting.add_routes(api, RUN)
 
     add = partial(add_operation, api, "DAGs")
     add("GET", V2 + "/dags", dags.get_dags)

@@ -9,6 +9,7 @@ from rayflow.protocol.submissions import ORIGIN
 from rayflow_storage.catalog import chunks
 from rayflow_storage.listings.paging import Record
 from rayflow_storage.tables.dags import dag, version
+from rayflow_storage.tables.runs import job, run
 
 
 class Holder(NamedTuple):
@@ -52,7 +53,11 @@ def latest_snapshot(connection: Connection, dag_id: str) -> str | None:
     return row.snapshot if row else None
 
 
-def any_scheduled(connection: Connection) -> bool:
-    """Whether a deployed DAG may start a run by itself."""
+def unfinished_runs(connection: Connection) -> Sequence[Record]:
+    return connection.execute(select(*run.c["key", "dag_id", "run_id"]).where(run.c.ended_at.is_(None))).all()
+
+
+def has_work_ahead(connection: Connection) -> bool:
+    """Whether a deployed DAG may start a run by itself, or a callback is owed."""
     live = _HOLDERS.where(~dag.c.is_stale, ~dag.c.is_paused, dag.c.schedule_summary.is_not(None))
-    return connection.execute(live.where(version.c.origin == ORIGIN).limit(1)).first() is not None
+    return bool(connection.scalar(select(live.exists() | select(job.c.key).exists())))

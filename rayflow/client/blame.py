@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from types import FunctionType, MethodType
 from typing import Any
 
+from rayflow.client.helpers import is_importable
 from rayflow.client.pickler import DagPickler, variables_of
 from rayflow.errors import BadInput
 from rayflow.sdk.dag import DAG
@@ -35,7 +36,7 @@ def blame(dag: DAG, error: Exception) -> NotPicklable:
     owners: list[tuple[str, object]] = [(f"Task {task.task_id!r} of DAG {dag.dag_id!r}", task) for task in dag.tasks]
     owners += [(f"Task group {name!r} of DAG {dag.dag_id!r}", group) for name, group in dag.task_group_dict.items()]
     for subject, owner in [*owners, (f"DAG {dag.dag_id!r}", dag)]:
-        steps, passed = [], [owner]
+        steps, passed = list[str](), [owner]
         while len(steps) < _DEPTH and (found := _faulty_part(passed)):
             step, value, error = found
             steps.append(step)
@@ -58,6 +59,12 @@ def _faulty_part(passed: list[object]) -> tuple[str, object, Exception] | None:
     return None
 
 
+def _is_worth_opening(kind: type) -> bool:
+    """The inside of a library's object would tell the user nothing."""
+    is_glue = kind.__module__.startswith(("rayflow.sdk", "functools", "types")) or issubclass(kind, TaskNode)
+    return is_glue or not is_importable(kind.__module__)
+
+
 def _parts(value: Any) -> Iterator[tuple[str, object]]:
     if isinstance(value, FunctionType):
         variables, cells = variables_of(value)
@@ -70,6 +77,6 @@ def _parts(value: Any) -> Iterator[tuple[str, object]]:
         yield from ((f"[{key!r:.60}]", part) for key, part in value.items())
     elif isinstance(value, list | tuple | set | frozenset):
         yield from ((f"[{position}]", part) for position, part in enumerate(value))
-    else:
+    elif _is_worth_opening(value if isinstance(value, type) else type(value)):
         yield from getattr(value, "__dict__", {}).items()
         yield f"class {type(value).__name__}", type(value)

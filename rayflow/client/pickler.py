@@ -74,6 +74,12 @@ class DagPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return object.__new__, (kind,), state
         if kind in (_CACHED, NewType, TypeVar) and not self._goes_by_name(value):
             return self._named_thing(value)
+        # Some decorators give an object that pickles as the name of the function.
+        if callable(value) and (module := getattr(value, "__dict__", {}).get("__module__")):
+            if is_importable(module):
+                self.helpers.add(module)
+            elif isinstance(value.__reduce_ex__(5), str):
+                raise pickle.PicklingError("it goes by its name, so define it in a module that the script imports")
         return NotImplemented
 
     def _goes_by_name(self, value: Any) -> bool:

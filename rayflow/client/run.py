@@ -65,7 +65,9 @@ class Run:
 
         looks, is_over = self._watch(timeout, _LOOK), False
         while True:
-            with self._client.http.open("GET", f"{self._path}/results/{segment(task_id)}", query={"key": key}) as answer:
+            with self._client.http.open(
+                "GET", f"{self._path}/results/{segment(task_id)}", query={"key": key}
+            ) as answer:
                 results = Results(answer.iter_bytes(), task_id, self._classes)
                 head = results.head
                 if head["is_ready"]:

@@ -7,7 +7,7 @@ from rayflow.conf import schema_fault
 from rayflow.errors import BadInput
 from rayflow.rules.graph import Graph, sources
 from rayflow.sdk.types import validate_key
-from rayflow.spec import AssetCombination, CombinedLength, DagSpec, ParamSpec, Spec, TaskSpec
+from rayflow.spec import AssetCombination, CombinedLength, DagSpec, DeadlineSpec, ParamSpec, Spec, TaskSpec
 from rayflow.timetables.planning import next_run
 
 _LONGEST = timedelta(days=365_000)  # Much more cannot be added to a date.
@@ -68,6 +68,8 @@ def _check_schedule(spec: DagSpec) -> None:
 def _check_values(part: Spec) -> None:
     if isinstance(part, CombinedLength | AssetCombination) and not part.parts:
         raise ValueError(f"a {part.kind!r} has no parts.")
+    if isinstance(part, DeadlineSpec) and part.reference == "fixed" and part.fixed is None:
+        raise ValueError("a fixed deadline needs its time.")
     if isinstance(part, ParamSpec) and (problem := schema_fault(part.json_schema)):
         raise ValueError(f"the schema of a param is wrong: {problem}.")
     for name, value in _fields(part):

@@ -250,7 +250,9 @@ def _delete_files(connection: Connection, table: Table, origin: str, files: list
 
 def _reserve(connection: Connection, definitions: Sequence[Definition], ids: dict[str, int]) -> None:
     until = datetime.now(UTC) + _RESERVED_FOR
-    rows = [{"version_id": ids[each.spec.dag_id], "snapshot": each.code.snapshot, "until": until} for each in definitions]
+    rows = [
+        {"version_id": ids[each.spec.dag_id], "snapshot": each.code.snapshot, "until": until} for each in definitions
+    ]
     _put(connection, reservation, rows, "until")
 
 
@@ -281,7 +283,13 @@ def _store_versions(connection: Connection, definitions: Sequence[Definition]) -
 
 
 def _store_dags(
-    connection: Connection, definitions: Sequence[Definition], ids: dict[str, int], *, watched: bool, pause_new: bool, fixed: Mapping[str, Any] | None = None
+    connection: Connection,
+    definitions: Sequence[Definition],
+    ids: dict[str, int],
+    *,
+    watched: bool,
+    pause_new: bool,
+    fixed: Mapping[str, Any] | None = None,
 ) -> None:
     if not definitions:
         return

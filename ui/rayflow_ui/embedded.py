@@ -56,9 +56,11 @@ def main(idle_timeout: float) -> None:
         while not stop.wait(min(1, idle_timeout / 4)) and used.exists():
             for child in (engine, web):
                 _keep_alive(child)
-            if settings.retention_days and time.monotonic() > retained_at + _RETENTION_INTERVAL:
-                if retention is None or retention.exit_code() is not None:
-                    retention, retained_at = start("rayflow_ui.cli.retention"), time.monotonic()
+            is_due = settings.retention_days and time.monotonic() > retained_at + _RETENTION_INTERVAL
+            if is_due and (retention is None or retention.exit_code() is not None):
+                if retention:
+                    retention.stop()
+                retention, retained_at = start("rayflow_ui.cli.retention"), time.monotonic()
             if _unused_for(used) > idle_timeout / 2 and _is_busy(backend):
                 os.utime(used)
             elif _unused_for(used) > idle_timeout and _take_turn(turn, settings.home):

@@ -47,7 +47,9 @@ def main(parent: Parent, host: str, port: int, is_embedded: bool = False) -> Non
         if not is_embedded and notices.read(home / notices.EMBEDDED):
             print(_EMBEDDED_IS_UP, file=sys.stderr)
         # A password is made up only where someone is there to read it.
-        elif (given or not is_embedded) and (password := prepare_admin(backend, given.get_secret_value() if given else None)):
+        elif (given or not is_embedded) and (
+            password := prepare_admin(backend, given.get_secret_value() if given else None)
+        ):
             print(f"The password of user {ADMIN} is {password}", file=sys.stderr)
             print("It is not shown again. To choose another, set RAYFLOW_ADMIN_PASSWORD.", file=sys.stderr)
 

@@ -1,8 +1,7 @@
 """Imports DAG files in child processes, and stores nothing."""
 
 import os
-from collections.abc import Mapping
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
@@ -97,7 +96,9 @@ def without_trespass(parsed: ParsedFile, folder: str, origin: str, ownership: "O
     return parsed
 
 
-def without_takeover(parsed: ParsedFile, folder: str, team: str | None, submitted: Mapping[str, "Holder"]) -> ParsedFile:
+def without_takeover(
+    parsed: ParsedFile, folder: str, team: str | None, submitted: Mapping[str, "Holder"]
+) -> ParsedFile:
     """A file of `team` may have the id of a submitted DAG, unless that is deployed or another team's."""
     for spec in parsed.specs:
         if (holder := submitted.get(spec.dag_id)) and not (holder.is_stale and holder.team in (None, team)):

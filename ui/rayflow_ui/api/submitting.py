@@ -28,7 +28,7 @@ class _RoomyRoute(Route):
 def add_routes(api: FastAPI, run: str) -> None:
     add_operation(api, _TAG, "POST", V2 + "/submissions", submissions.submit_dag, route_class_override=_RoomyRoute)
     add_operation(api, _TAG, "GET", run + "/results/{task_id}", get_result, response_class=StreamingResponse)
-    rule = {"x-role": ROLES[following.get_progress].value, "security": [{"Bearer": []}]}
+    rule: dict[str, Any] = {"x-role": ROLES[following.get_progress].value, "security": [{"Bearer": []}]}
     api.add_api_route(run + "/progress", get_progress, tags=[_TAG], openapi_extra=rule)
 
 

@@ -91,7 +91,9 @@ def _store_again(caller: Caller, sent: Submission, code_digest: str) -> Version 
     with catalog.writing(caller.backend.database) as connection:
         if submissions.version_with(connection, sent.dag, code_digest) is None:
             return None
-        return _register(caller, connection, sent, catalog.Definition(spec, row.spec_digest, code_digest, _code(row.snapshot)))
+        return _register(
+            caller, connection, sent, catalog.Definition(spec, row.spec_digest, code_digest, _code(row.snapshot))
+        )
 
 
 def _store_new(caller: Caller, sent: Submission, code_digest: str) -> Version | Receipt:
@@ -100,7 +102,9 @@ def _store_new(caller: Caller, sent: Submission, code_digest: str) -> Version | 
         with caller.read() as connection:
             # Only this DAG's own, so that a digest cannot fetch what another team has uploaded.
             writer = SnapshotWriter(backend.files, submissions.latest_snapshot(connection, sent.dag))
-        sizes = {each: len(contents[each]) if each in contents else writer.size_of(each) for each in sent.files.values()}
+        sizes = {
+            each: len(contents[each]) if each in contents else writer.size_of(each) for each in sent.files.values()
+        }
         if missing := sorted(digest for digest, size in sizes.items() if size is None):
             return Receipt(missing=missing)
         if sum(sizes[digest] or 0 for digest in sent.files.values()) > MAX_BYTES:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from types import GeneratorType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -44,6 +44,10 @@ from rayflow.sdk.retry_policy import RetryAction, consult
 from rayflow.states import TaskInstanceState as State
 from rayflow.timetables.base import plain_time
 
+if TYPE_CHECKING:
+    from rayflow.protocol.ml import Cached
+    from rayflow.runtime.caching import CachedCall
+
 _FINAL = (exceptions.AirflowFailException, exceptions.AirflowSensorTimeout, exceptions.AirflowTaskTerminated)
 _LABEL_LIMIT = 250
 
@@ -65,6 +69,7 @@ class Attempt:
         self._stopper = stopper
         self._resume: waiting.Resume | None = None
         self._sensor: waiting.SensorState | None = None
+        self._cached: CachedCall | None = None
         self._rendered: bytes | None = None
         self._masked: tuple[str, ...] = ()  # The secrets that were known when that was made.
         self._extensions = extensions.installed()
@@ -86,30 +91,61 @@ class Attempt:
         if self.loaded.is_live:
             return  # A test may have kept the context to look at.
         self.context.clear()
-        self.task = self.ti.task = self.error = self._sensor = None
+        self.task = self.ti.task = self.error = self._sensor = self._cached = None
         del self.ti.pause
 
     def _steps(self) -> Outcome:
         if self._extensions.listeners:
             listeners.tell("on_starting", component=self.ti)
         if self.assignment.is_probe:
-            return Missed()
-        self.prepare()
+            return self._probe()
+        self._begin()
+        self._stopper.on_stop = self._kill
+        self._before_execute()
+        if self._cached is None:
+            result = self._work(self.context)
+            self._label(final=True)
+            return self._succeed(self._encode(result, "scratch" if self.task._scratch else "run"))
+        if found := self._cached.look_up():
+            return self._reuse(found)
+        with self._cached.running() as context:
+            result = self._work(context)
+        self._label(final=True)
+        xcoms = self._encode(result, "cache")
+        if not self._stopper.requested:  # It may have returned early.
+            self._cached.store(xcoms)
+        return self._succeed(xcoms)
+
+    def _begin(self) -> None:
+        self.prepare(may_cache=self.assignment.resume is None)
         self._restore()
         self._rendered, self._masked = reports.rendered_fields(self.task), known_secrets()
         self._label(final=False)
-        self._stopper.on_stop = self._kill
+
+    def _probe(self) -> Outcome:
+        from rayflow.runtime.caching import is_bypassed
+
+        try:
+            if not is_bypassed(self.ti):
+                self._begin()
+            found = self._cached and self._cached.look_up()
+        except Exception:  # It may be for want of the task's resources. If not, it happens again there.
+            return Missed()
+        if not found:
+            return Missed()
         self._before_execute()
-        result = self._execute()
-        self._after_execute(result)
-        return self._succeed(self._encode(result))
+        return self._reuse(found)
+
+    def _reuse(self, found: Cached) -> Succeeded:
+        reports.log(f"The result comes from the cache. It was made by {found.source}.")
+        return Succeeded(xcoms=found.xcoms, lengths=found.lengths, cached_from=found.source)
 
     def fill_context(self) -> None:
         self.ti.context = self.context
         self.context.update(task_context(self.loaded, self.ti))
         self.context["params"] = process_params(self.loaded.dag, self.task, self.ti.dag_run.conf)
 
-    def prepare(self) -> None:
+    def prepare(self, *, may_cache: bool = False) -> None:
         """Make the context and a rendered operator of our own."""
         self.fill_context()
         ti, context = self.ti, self.context
@@ -120,6 +156,11 @@ class Attempt:
             os.environ.update(policies.context_variables(self._extensions.policies, context))
         if self._extensions.links:
             plugins.add_links(self._extensions.links, self.task)
+        if may_cache and self.task._cache:
+            from rayflow.runtime.caching import CachedCall
+
+            self._cached = CachedCall(ti, self.xcoms)
+            self._cached.hold_inputs()
         self.task.render_template_fields(context)
 
     def _restore(self) -> None:
@@ -146,33 +187,33 @@ class Attempt:
         self._finish_call(task.pre_execute(context))
         self.call_each(task.on_execute_callback)
 
-    def _execute(self) -> Any:
+    def _work(self, context: Any) -> Any:
+        task, result = self.task, self._execute(context)
+        if task._post_execute_hook is not None:
+            self._finish_call(task._post_execute_hook(context, result))
+        if type(task).post_execute is not BaseOperator.post_execute:
+            self._finish_call(task.post_execute(context, result))
+        return result
+
+    def _execute(self, context: Any) -> Any:
         limit: timedelta | None = self.task.execution_timeout
         if limit is None:
-            return self._call_operator()
+            return self._call_operator(context)
         left = limit if self._resume is None else self.assignment.started_at + limit - datetime.now(UTC)
         try:
             with time_limit(left.total_seconds(), f"The task ran for longer than its execution_timeout of {limit}."):
-                return self._call_operator()
+                return self._call_operator(context)
         except exceptions.AirflowTaskTimeout:
             self._kill()
             raise
 
-    def _call_operator(self) -> Any:
+    def _call_operator(self, context: Any) -> Any:
         task, fired = self.task, self.assignment.fired
         if self._resume is not None and fired is not None:
-            return self._finish_call(waiting.resume_deferred(task, self._resume, fired, self.context))
+            return self._finish_call(waiting.resume_deferred(task, self._resume, fired, context))
         if task.start_from_trigger and task.start_trigger_args is not None:
             raise waiting.start_from_trigger(task)
-        return self._finish_call(task.execute(context=self.context))
-
-    def _after_execute(self, result: Any) -> None:
-        task = self.task
-        if task._post_execute_hook is not None:
-            self._finish_call(task._post_execute_hook(self.context, result))
-        if type(task).post_execute is not BaseOperator.post_execute:
-            self._finish_call(task.post_execute(self.context, result))
-        self._label(final=True)
+        return self._finish_call(task.execute(context=context))
 
     def _finish_call(self, result: Any) -> Any:
         """A method that yields `Metadata` has not run yet when it is called."""
@@ -200,7 +241,7 @@ class Attempt:
             else:
                 self.ti.rendered_map_index = label
 
-    def _encode(self, result: Any) -> dict[str, Value]:
+    def _encode(self, result: Any, keep: Keep) -> dict[str, Value]:
         task = self.task
         if not task.do_xcom_push:
             result = None
@@ -211,7 +252,6 @@ class Attempt:
         if task.multiple_outputs and not isinstance(result, Mapping):
             raise TypeError(f"With multiple_outputs the result must be a dict, not a {type(result).__name__}.")
         outputs = {**result, RETURN_KEY: result} if task.multiple_outputs else {RETURN_KEY: result}
-        keep: Keep = "scratch" if task._scratch else "run"
         return {key: self.xcoms.encode(key, value, keep) for key, value in outputs.items()}
 
     def _succeed(self, xcoms: dict[str, Value], skip: tuple[str, ...] = ()) -> Succeeded:

@@ -14,7 +14,7 @@ import marshal
 import os
 import pickle
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from importlib.machinery import ModuleSpec
 from importlib.util import resolve_name
@@ -200,6 +200,8 @@ def _is_held_by_library(definition: Any) -> bool:
 
 def _class(cls: type) -> tuple[Any, ...]:
     is_native = not cls.__flags__ & 1 << 9 or cls.__flags__ & 1 << 8  # Not on the heap, or immutable.
+    if is_native and cls.__module__ in sys.modules and not origins.is_library(cls.__module__):
+        raise Unsure(f"{cls.__qualname__} is compiled, and not part of an installed package")
     if is_native or _is_held_by_library(cls):
         return cls.__module__, cls.__qualname__
     own = {name: value for name, value in vars(cls).items() if name not in _DERIVED}
@@ -242,9 +244,9 @@ def _reduced(value: Any, kind: type) -> tuple[Any, ...]:
     reduce = copyreg.dispatch_table.get(kind)
     parts = reduce(value) if reduce else value.__reduce_ex__(5)
     if not isinstance(parts, str):
-        return kind, *(list(part) if isinstance(part, Iterator) else part for part in parts)
+        return kind, *parts[:3], *(list(items or ()) for items in parts[3:5]), *parts[5:]
     if hasattr(value, "__wrapped__"):  # Such as a function under `functools.cache`.
         return kind, value.__wrapped__
     if origins.is_library(module := getattr(value, "__module__", None) or kind.__module__):
         return module, parts
-    return kind, parts, getattr(value, "__dict__", None)
+    raise Unsure(f"only the name of {parts} can be read")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import hashlib
 import os
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
+from pathlib import Path
 from types import CodeType
 from typing import NamedTuple
 
@@ -71,7 +73,14 @@ def packages() -> list[str]:
 @cache  # A process goes on with what it has imported, whatever is installed later.
 def _packages_in(folder: str) -> list[str]:
     names = os.listdir(folder) if os.path.isdir(folder) and folder.endswith("-packages") else []
-    return [name for name in names if name.endswith((".dist-info", ".egg-info"))]
+    return [name + _build(Path(folder, name)) for name in names if name.endswith((".dist-info", ".egg-info"))]
+
+
+def _build(package: Path) -> str:
+    """A package that came from a folder or a repository is often installed again under the same version."""
+    if not (package / "direct_url.json").exists() or not (package / "RECORD").exists():
+        return ""
+    return hashlib.sha256((package / "RECORD").read_bytes()).hexdigest()
 
 
 class References(NamedTuple):

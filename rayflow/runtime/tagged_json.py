@@ -15,6 +15,8 @@ from uuid import UUID
 import msgspec
 from lazy_object_proxy import Proxy
 
+from rayflow.sdk.masking import MASK, known_secrets, mask_secret
+
 TAG = "__rayflow__"
 _has_tags = re.compile(TAG.encode()).search
 _ATOMS = frozenset({str, int, bool, type(None)})
@@ -32,9 +34,16 @@ def is_lazy(value: object) -> bool:
 
 def dumps(value: object) -> bytes:
     try:
-        return msgspec.json.encode(_tag(value))
+        data = msgspec.json.encode(_tag(value))
     except (RecursionError, ValueError) as error:  # A cycle, a lone surrogate, or a number with too many digits.
         raise NotJson from error
+    # The value stays whole for tasks, who learn to mask the secrets in it. People get it without them.
+    inside = [secret for secret in known_secrets() if _as_in_json(secret) in data]
+    return msgspec.json.encode(_tagged("secret", [inside, msgspec.Raw(data)])) if inside else data
+
+
+def _as_in_json(secret: str) -> bytes:
+    return msgspec.json.encode(secret.encode(errors="replace").decode())[1:-1]
 
 
 def loads(data: bytes | memoryview) -> Any:
@@ -128,6 +137,23 @@ def _numpy(parts: list[Any]) -> Any:
     return numpy.dtype(parts[0]).type(parts[1])
 
 
+def _learning(parts: list[Any]) -> Any:
+    mask_secret(parts[0])
+    return parts[1]
+
+
+def _without(secrets: list[str], node: Any) -> Any:
+    if type(node) is list:
+        return [_without(secrets, item) for item in node]
+    if type(node) is dict:
+        return {_without(secrets, key): _without(secrets, item) for key, item in node.items()}
+    if type(node) is not str:
+        return MASK if str(node) in secrets else node
+    for secret in secrets:
+        node = node.replace(secret, MASK)
+    return node
+
+
 def _in_order(items: list[Any]) -> list[Any]:
     try:
         return sorted(items)
@@ -147,6 +173,7 @@ _REVIVE: dict[str, Callable[[Any], Any]] = {
     "decimal": Decimal,
     "uuid": UUID,
     "numpy": _numpy,
+    "secret": _learning,
 }
 _FLATTEN: dict[str, Callable[[Any], Any]] = {
     "float": str,
@@ -160,4 +187,5 @@ _FLATTEN: dict[str, Callable[[Any], Any]] = {
     "decimal": str,
     "uuid": str,
     "numpy": lambda parts: parts[1],
+    "secret": lambda parts: _without(*parts),
 }

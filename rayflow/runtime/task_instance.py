@@ -45,6 +45,7 @@ class TaskInstance:
     external_executor_id = queued_by_job_id = None
     test_mode = False
     pauses = 0
+    has_used_checkpoints = False
     pause: Callable[[datetime], None]  # Wait until then, perhaps by giving the worker up.
     context: Any
 
@@ -133,6 +134,12 @@ class TaskInstance:
     def pull_items(self, task_id: str, key: str, within: MapPath) -> Sequence[Any]:
         return self._xcoms.items(task_id, key, within)
 
+    def without_loading(self) -> TaskInstance:
+        """A twin that gives an `Unloaded` for each large XCom whose digest is known."""
+        twin = object.__new__(TaskInstance)
+        vars(twin).update(vars(self), _xcoms=self._xcoms.without_loading())
+        return twin
+
     def _pull_as_airflow_2(self, task_id: str | None, key: str, where: dict[str, Any], default: Any) -> Any:
         """With no task named, any could have pushed the key: the nearest one before this is taken."""
         me = self._dag.task_dict[self.task_id]
@@ -212,6 +219,7 @@ class TaskInstance:
                 before.append((task.task_id, None))
             elif task.mapping_depth == 1:  # The group's other items go their own ways.
                 before.append((task.task_id, self.map_path[0]))
+        self.has_used_checkpoints = True
         request = FindFreshStart(task_id=self.task_id, map_index=self.map_index, upstream=tuple(before))
         return f"{self._xcoms.checkpoint_url}/{self._xcoms.link.call(request)}"
 

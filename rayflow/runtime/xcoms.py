@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import replace
 
 from rayflow.protocol.requests import FindInstances, Keep, Link, ListXComs, PullXComs, PushXCom, Spill
 from rayflow.protocol.work import Assignment, Value
@@ -21,6 +25,7 @@ Memory = dict[tuple[object, ...], Any]  # What a worker has learned about one ru
 
 PAGE = 500
 _REMEMBERED = 64
+_DIGEST = re.compile(r", digest ([0-9a-f]{32})>$")  # At the end of a preview.
 MAY_START_EARLY = {TriggerRule.ALWAYS, TriggerRule.ONE_DONE, TriggerRule.ONE_FAILED, TriggerRule.ONE_SUCCESS}
 
 
@@ -67,7 +72,33 @@ class LazyValues(Sequence[Any]):
                 yield decode()
 
 
+class Unloaded:
+    """A large value that a cached task may not have to load. Its fingerprint is that of its digest."""
+
+    def __init__(self, digest: tuple[str, ...], load: Callable[[], Any]) -> None:
+        self._digest, self.load = digest, load
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Unloaded, (self._digest,)
+
+
+class Several(list[Any]):
+    """The results of a mapped task, of which some may be `Unloaded`."""
+
+
+def load(found: Any) -> Any:
+    """What would have been found if nothing were left `Unloaded`."""
+    if type(found) is Several:
+        return LazyValues(found.__len__, lambda positions: [partial(load, found[at]) for at in positions])
+    if type(found) is list and any(type(item) is Unloaded for item in found):
+        return list(map(load, found))
+    return found.load() if type(found) is Unloaded else found
+
+
 class XComs:
+    pushed: dict[str, Value] | None = None  # While a cached task runs.
+    _loads = True
+
     def __init__(self, assignment: Assignment, dag: DAG, link: Link, spill: Spill, memory: Memory) -> None:
         self.lengths: dict[str, int] = {}  # Of what this try pushed under keys that something expands over.
         self._assignment, self._dag, self.link, self._spill, self._memory = assignment, dag, link, spill, memory
@@ -83,7 +114,15 @@ class XComs:
         return self._spill.checkpoint_url
 
     def decode(self, value: Value) -> Any:
+        if not self._loads and (digest := _DIGEST.search(value.preview)):
+            decode = partial(values.decode, value, self._spill, zero_copy=self._zero_copy)
+            return Unloaded((digest[1], value.format), decode)
         return values.decode(value, self._spill, zero_copy=self._zero_copy)
+
+    def without_loading(self) -> XComs:
+        twin = copy.copy(self)
+        twin._loads = False
+        return twin
 
     def encode(self, key: str, value: object, keep: Keep = "run") -> Value:
         if not isinstance(key, str) or not key:
@@ -96,10 +135,15 @@ class XComs:
             raise
         if expanded:
             self.lengths[key] = values.length(value)
+        if encoded.path and self._task and any(task._cache for task in (self._task, *self._task.downstream_list)):
+            return _with_digest(encoded, value)
         return encoded
 
     def push(self, key: str, value: object) -> None:
-        self.link.call(PushXCom(key=key, value=self.encode(key, value)))
+        encoded = self.encode(key, value, "run" if self.pushed is None else "cache")
+        self.link.call(PushXCom(key=key, value=encoded))
+        if self.pushed is not None:
+            self.pushed[key] = encoded
 
     def pull(self, task_id: str, key: str, map_indexes: Sequence[int], **where: Any) -> dict[int, Any]:
         """The values that these instances have, in the order asked for."""
@@ -184,3 +228,12 @@ class XComs:
             return True
         found = self.link.call(FindInstances(dag_id=run.dag_id, run_id=run.run_id, task_ids=(task_id,)))
         return all(instance.state in FINISHED for instance in found)
+
+
+def _with_digest(encoded: Value, value: object) -> Value:
+    from rayflow.runtime.fingerprint import Unsure, fingerprint
+
+    try:
+        return replace(encoded, preview=f"{encoded.preview.removesuffix('>')}, digest {fingerprint(value)[:32]}>")
+    except Unsure:
+        return encoded

@@ -54,12 +54,20 @@ class Connection:
         self._mask()  # It may have come to another process.
 
     @classmethod
-    def get(cls, conn_id: str) -> Connection:
-        if found := sources.from_backends("get_connection", conn_id=conn_id):
+    def find(cls, conn_id: str) -> Connection | None:
+        found: Connection | None = sources.from_backends("get_connection", conn_id=conn_id)
+        if found:
             Connection._mask(found)
-            return found  # type: ignore[no-any-return]
-        if (fields := sources.connection_fields(conn_id)) is not None:
-            return cls(conn_id, **fields)
+        elif (fields := sources.connection_fields(conn_id)) is not None:
+            found = cls(conn_id, **fields)
+        if sources.witness:
+            sources.witness("connection", str(conn_id), found)
+        return found
+
+    @classmethod
+    def get(cls, conn_id: str) -> Connection:
+        if found := cls.find(conn_id):
+            return found
         name = sources.environment_name("CONN", conn_id)
         raise AirflowNotFoundException(f"Connection {conn_id!r} is not defined. Add it to Rayflow, or set {name}.")
 

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _OPTIONS = ("AIRFLOW__WORKERS__SECRETS_BACKEND", "AIRFLOW__SECRETS__BACKEND")
 
 overrides: list[Any] = []  # Back ends that come before all others, during a `dag.test()`.
+witness: Callable[[str, str, object], None] | None = None  # Hears the kind, name and value of each that is read.
 
 
 def environment_name(kind: str, name: str) -> str:
@@ -30,7 +31,9 @@ def environment_name(kind: str, name: str) -> str:
 def variable(key: str) -> Any:
     found = _overriding_variable(key)
     if found is None and (link := link_if_any()):
-        return link.call(GetVariable(key=key))
+        found = link.call(GetVariable(key=key))
+    if witness:
+        witness("variable", key, found)
     return found
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from rayflow.sdk.hook import BaseHook
 
 _SECONDS_TO_EXIT = 5
+_WORKER_MARK = "RAYFLOW_WORKER"  # By this a worker finds what its tasks have left running.
 
 
 class SubprocessResult(NamedTuple):
@@ -39,6 +40,8 @@ class SubprocessHook(BaseHook):
         cwd: str | None = None,
     ) -> SubprocessResult:
         """Run `command` to its end, in a temporary folder unless `cwd` is given."""
+        if env is not None and _WORKER_MARK in os.environ:
+            env = {**env, _WORKER_MARK: os.environ[_WORKER_MARK]}
         with ExitStack() as stack:
             if cwd is None:
                 cwd = stack.enter_context(TemporaryDirectory(prefix="rayflow-", ignore_cleanup_errors=True))

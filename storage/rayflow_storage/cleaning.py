@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, Select, delete, func, select, true, union
+from sqlalchemy import Column, ColumnElement, Connection, Select, delete, func, select, true, tuple_, union
 
 from rayflow.protocol.work import TaskCallback
 from rayflow.rules.partitions import PARTITIONS
@@ -17,10 +17,14 @@ from rayflow_storage.tables.assets import delivery, event, event_alias
 from rayflow_storage.tables.backfills import backfill, date
 from rayflow_storage.tables.base import Instant
 from rayflow_storage.tables.dags import dag, reservation, source, spec, version
+from rayflow_storage.tables.ml import cache_entry
 from rayflow_storage.tables.runs import job, log_chunk, run, xcom
+from rayflow_storage.tables.stores import asset_state, task_state
 
-# Each has a folder for each run, named by its key. The table says which of the files are in use.
-RUN_FOLDERS = {"xcoms": xcom, "logs": log_chunk}
+# Each has a folder for each run, named by its key. The table says which of the files are in use; with none, all are.
+RUN_FOLDERS = {"xcoms": xcom, "logs": log_chunk, "checkpoints": None}
+# A cached value is written before any row names it, and an entry is found before the XComs that it gives are committed.
+_IN_FLIGHT = timedelta(hours=1)
 
 _SETTLED = run.c.ended_at.is_not(None) & run.c.key.not_in(select(job.c.run_key).where(job.c.run_key.is_not(None)))
 _OVER = backfill.c.state.in_(["cancelled", "completed"])
@@ -132,10 +136,26 @@ class Survey:
                     is_settled = connection.scalar(select(_SETTLED).where(run.c.key == key))
                     if is_settled is None or key in doomed:
                         yield Litter(f"{top}/{key}", len(found), sum(size for _, size, _ in found))
-                    elif is_settled and (old := [each for each in found if each[2] < self.before]):
+                    elif (
+                        is_settled and table is not None and (old := [each for each in found if each[2] < self.before])
+                    ):
                         paths = select(table.c.path).where(table.c.run_key == key, table.c.path.is_not(None))
                         used = set(connection.scalars(paths))
                         yield from (Litter(path, 1, size) for path, size, _ in old if path not in used)
+
+    def cache_litter(self, files: Files) -> list[Litter]:
+        """Cached values that no entry and no kept run has. Read in the order in which a value is handed on."""
+        settled = datetime.now(UTC) - _IN_FLIGHT
+        found = [Litter(path, 1, size) for path, size, written in files.walk("cache") if written < settled]
+        if not found:
+            return []
+        entries = select(cache_entry.c.paths).where(cache_entry.c.paths.is_not(None))
+        of_runs = select(xcom.c.path).distinct().join(run, run.c.key == xcom.c.run_key)
+        with self.database.read() as connection:
+            lists = connection.scalars(entries.where(~_is_spent(self.before)) if self.pretend else entries)
+            used = {path for paths in lists for path in paths}
+            used.update(connection.scalars(of_runs.where(xcom.c.path.startswith("cache/"), self._kept)))
+        return [each for each in found if each.path not in used]
 
     @property
     def _kept(self) -> ColumnElement[bool]:
@@ -143,6 +163,27 @@ class Survey:
             return true()
         # PostgreSQL scans the whole list for each row of a NOT IN that is too large for its memory.
         return run.c.key.in_(select(run.c.key).correlate(None).except_(_old_runs(self.before)))
+
+
+def _is_spent(before: datetime) -> ColumnElement[bool]:
+    """A cache entry that has expired, or has not been used since `before`."""
+    settled = datetime.now(UTC) - _IN_FLIGHT
+    has_expired = cache_entry.c.expires_at.is_not(None) & (cache_entry.c.expires_at < settled)
+    return has_expired | (cache_entry.c.used_at < min(before, settled))
+
+
+def delete_expired(database: Database, before: datetime, *, pretend: bool) -> int:
+    """Spent cache entries, and the state of tasks and assets that has expired. Returns how many there were."""
+    now, count = datetime.now(UTC), 0
+    states = [(table, table.c.expires_at <= now) for table in (task_state, asset_state)]
+    for table, is_over in [(cache_entry, _is_spent(before)), *states]:
+        with database.read() as connection:
+            keys = connection.execute(select(*table.primary_key).where(is_over)).all()
+        count += len(keys)
+        for chunk in () if pretend else catalog.chunks(keys):
+            with database.write() as connection:  # It may have been set again since.
+                connection.execute(delete(table).where(tuple_(*table.primary_key).in_(chunk), is_over))
+    return count
 
 
 def _offered(connection: Connection, among: Sequence[int] | None = None) -> set[int]:

@@ -29,12 +29,13 @@ class Cleaned(BaseModel):
     backfills: int
     versions: int
     snapshots: int
-    files: int  # Spilled values, logs and the files that hold snapshots.
+    expired: int  # Cache entries, and the state of tasks and assets.
+    files: int  # Spilled and cached values, checkpoints, logs and the files that hold snapshots.
     bytes: int
 
 
 def delete_runs(backend: Backend, dag_id: str, run_ids: Sequence[str]) -> None:
-    """With their values and logs. If one is unknown or still at work, none is deleted."""
+    """With their values, logs and checkpoints. If one is unknown or still at work, none is deleted."""
     with backend.database.read() as connection:
         found = cleaning.runs_of(connection, dag_id, list(dict.fromkeys(run_ids)))
     if unknown := set(run_ids) - {each.run_id for each in found}:
@@ -67,20 +68,25 @@ def clean(backend: Backend, before: datetime, dry_run: bool = False) -> Cleaned:
     litter = list(survey.litter(backend.files, gone))
     events, backfills, versions = survey.events(), survey.backfills(), survey.versions()
     versions_gone = len(versions)
+    expired = cleaning.delete_expired(database, before, pretend=dry_run)
     if not dry_run:
         _remove(backend, (each.path for each in litter))
         cleaning.delete_events(database, events)
         cleaning.delete_backfills(database, backfills)
         _await_shards(backend)
         versions_gone = cleaning.delete_versions(database, sorted(set(versions).intersection(survey.versions())))
+    cached = survey.cache_litter(backend.files)  # After the shards' answer: one may have just renewed an entry.
+    if not dry_run:
+        _remove(backend, (each.path for each in cached))
     snapshots, packs = _clean_snapshots(backend, survey, set(versions) if dry_run else set())
-    litter += snapshots + packs
+    litter += cached + snapshots + packs
     return Cleaned(
         runs=len(gone),
         asset_events=len(events),
         backfills=len(backfills),
         versions=versions_gone,
         snapshots=len(snapshots),
+        expired=expired,
         files=sum(each.files for each in litter),
         bytes=sum(each.size for each in litter),
     )

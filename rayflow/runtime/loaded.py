@@ -42,7 +42,7 @@ _OTHER_TASKS = {
 _ERRORS_KEPT = 10
 _DAG_PARTS = (
     *("params", "default_args", "user_defined_macros", "user_defined_filters"),
-    *("deadline", "on_success_callback", "on_failure_callback", "sla_miss_callback"),
+    *("deadline", "on_running_callback", "on_success_callback", "on_failure_callback", "sla_miss_callback"),
 )
 _AIRFLOW_3_IMPORT = re.compile(rb"^\s*(from|import)\s+(airflow\.sdk|rayflow)\b", re.MULTILINE)
 

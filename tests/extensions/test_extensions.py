@@ -86,6 +86,8 @@ def test_listeners_hear_of_tasks_and_runs_and_cannot_fail_them(write, capsys):
         @hookimpl
         def on_task_instance_success(task_instance): print("heard success"), 1 / 0
         @hookimpl
+        def on_dag_run_running(dag_run): print("heard", dag_run.state)
+        @hookimpl
         def on_dag_run_success(dag_run, msg): print("heard", dag_run.dag_id, msg)
         class Ears(AirflowPlugin):
             name, listeners = "ears", [sys.modules[__name__]]
@@ -101,7 +103,8 @@ def test_listeners_hear_of_tasks_and_runs_and_cannot_fail_them(write, capsys):
 
     assert run_file(write("dags/flow.py", flow, FLOW)).state == "success"
     assert [line[6:] for line in capsys.readouterr().out.splitlines() if line.startswith("heard")] == [
-        *("running 1", "AssertionError() up_for_retry", "running 2", "by its own", "success", "flow success")
+        "running",
+        *("running 1", "AssertionError() up_for_retry", "running 2", "by its own", "success", "flow success"),
     ]
 
 

@@ -1,0 +1,147 @@
+"""The cache, checkpoints and metrics with a real engine, on PostgreSQL with S3."""
+
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from rayflow.settings import load_settings
+from rayflow_storage import cleaning, metrics, runs
+from rayflow_ui.backend import Backend
+from rayflow_ui.operations.cleaning import clean, delete_runs
+from tests.support.stage import Play, start_server
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, postgres, s3):
+    env = {"RAYFLOW_DATABASE_URL": postgres.new_database(), "RAYFLOW_STORAGE_URL": s3.new_bucket(), **s3.env}
+    with start_server(tmp_path_factory.mktemp("ml"), "num_cpus = 1", **env) as running:
+        yield running
+
+
+@pytest.fixture
+def backend(server, monkeypatch):
+    for name, value in server.env.items():
+        monkeypatch.setenv(name, value)
+    with closing(Backend(load_settings())) as made:
+        yield made
+
+
+@pytest.fixture
+def play(server, request):
+    return Play(server, request.node.name)
+
+
+def again(play, **conf):
+    play.run_id = play.server.trigger(play.dag_id, conf)
+    return play.finish()
+
+
+def clear(play, *task_ids):
+    body = {"dag_run_id": play.run_id, "task_ids": task_ids, "only_failed": False, "dry_run": False}
+    play.server.api.post(f"/api/v2/dags/{play.dag_id}/clearTaskInstances", json=body).raise_for_status()
+    return play.finish()
+
+
+def stored(backend, folder):
+    return [path for path, *_ in backend.files.walk(folder)]
+
+
+def test_a_cached_value_outlives_its_run_until_nothing_uses_it(play, backend, monkeypatch):
+    source = """
+        with DAG(ID):
+            @task(cache=True)
+            def make():
+                note("made")
+                return "abc" * 100_000
+            @task
+            def use(text):
+                return len(text)
+            use(make())
+    """
+    assert play.run(source) == "success"
+    first = play.run_id
+    monkeypatch.setattr(cleaning, "_IN_FLIGHT", timedelta(seconds=-5))
+    delete_runs(backend, play.dag_id, [first])
+    clean(backend, datetime(2020, 1, 1, tzinfo=UTC))
+
+    assert (again(play), play.result("use"), play.notes()) == ("success", 300_000, ["made"])
+    assert f"made by {play.dag_id}/{first}/make" in play.log("make")
+    assert clear(play, "make") == again(play, rayflow_cache=False) == again(play) == "success"
+    assert play.notes() == ["made"] * 3 and len(stored(backend, "cache")) == 3
+
+    now = datetime.now(UTC)
+    foreseen = clean(backend, now, dry_run=True)
+    assert clean(backend, now) == foreseen and foreseen.expired == 1
+    assert len(stored(backend, "cache")) == 1 and play.result("make") == "abc" * 100_000
+    assert again(play) == "success" and play.notes() == ["made"] * 4
+
+
+def test_training_goes_on_after_a_crash_but_not_once_it_or_its_input_is_done_again(play, backend):
+    play.start("""
+        from rayflow import log_metrics
+        with DAG(ID):
+            @task
+            def data():
+                return 4
+            @task(retries=1, retry_delay=0)
+            def train(epochs, checkpoint_dir, ti):
+                done = int(latest.read_text()) if (latest := checkpoint_dir.latest()) else 0
+                note(done)
+                for epoch in range(done + 1, epochs + 1):
+                    with checkpoint_dir.save() as file:
+                        file.write(b"%d" % epoch)
+                        if (ti.try_number, epoch) == (1, 3):
+                            os._exit(1)
+                    log_metrics({"loss": 1 / epoch, "spread": float("nan")}, step=epoch)
+                    assert ti.try_number not in (3, 4, 5, 6)
+            train(data())
+    """)
+    assert play.finish() == "success" and play.notes() == ["0", "2"]
+    with backend.database.read() as connection:
+        key = runs.get(connection, play.dag_id, play.run_id).key
+        steps = [each[:4] for each in metrics.by_step(connection, key, "train")]
+    assert steps[:5] == [*(("loss", 1 + (step > 2), step, 1 / step) for step in (1, 2, 3, 4)), ("spread", 1, 1, None)]
+
+    assert [clear(play, "train"), clear(play, "train"), clear(play, "data", "train")] == ["failed", "failed", "success"]
+    assert play.notes()[2:] == ["0", "1", "2", "3", "0"]
+    assert len(stored(backend, "checkpoints")) == 6
+    delete_runs(backend, play.dag_id, [play.run_id])
+    assert stored(backend, "checkpoints") == []
+
+
+def test_a_check_compares_with_recent_successes(play, backend):
+    play.write("""
+        from rayflow import check_metric
+        with DAG(ID):
+            @task(retries=3)
+            def count(params):
+                check_metric("soft", params["rows"], tolerance=0.05, alert=lambda context: note(context["reason"]))
+                check_metric("rows", params["rows"], tolerance=0.2)
+            count()
+    """)
+    counts = [100, 500, 102, 10, 10, 110]
+    assert [again(play, rows=rows) for rows in counts] == ["success"] * 3 + ["failed"] * 2 + ["success"]
+    assert play.notes()[-1] == "The metric 'soft' is 110, but its median over the last 3 runs is 102."
+    with backend.database.read() as connection:
+        assert [each.value for each in metrics.over_runs(connection, play.dag_id, name="rows", runs=5)] == counts[1:]
+
+
+def test_a_secret_in_an_xcom_reaches_tasks_and_no_person(play):
+    play.run("""
+        from rayflow import mask_secret
+        with DAG(ID):
+            @task(isolated=True)
+            def fetch():
+                mask_secret(secret := "hunter2"[::-1] + '"é')
+                return {"url": f"db://me:{secret}@host", "padding": ["x" * 40_000, secret]}
+            @task(isolated=True)
+            def use(found):
+                print("Got", found["url"])
+                note(found["url"])
+                return found["url"]
+            use(fetch())
+    """)
+    assert play.notes() == ['db://me:2retnuh"é@host']
+    assert play.result("use") == play.result("fetch")["url"] == "db://me:***@host"
+    assert "2retnuh" not in f"{play.result('fetch')} {play.instance('use')} {play.log('use')}"

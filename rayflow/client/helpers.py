@@ -1,17 +1,16 @@
 """The caller's own modules, which travel as source. Installed packages do not: the workers must have them."""
 
-import dis
 import os
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import CodeType
+
+from rayflow.runtime.origins import is_installed, references
 
 _OURS = frozenset({"rayflow", "rayflow_actors", "rayflow_storage", "rayflow_ui", "airflow"})
 
@@ -84,19 +83,13 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-@lru_cache(maxsize=4096)
 def _imports(code: CodeType, package: str | None) -> tuple[str, ...]:
     """The modules that it may import. `from a import b` gives `a.b` too."""
     found = []
-    for each in nested(code):
-        if dis.opmap["IMPORT_NAME"] not in each.co_code[::2]:
-            continue
-        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
-        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
-            if step.opname == "IMPORT_NAME":
-                with suppress(ImportError):  # It is relative to nothing, and the task will say so.
-                    module = resolve_name("." * level.argval + step.argval, package)
-                    found += [module, *(f"{module}.{name}" for name in names.argval or ())]
+    for dots, name, names in references(code).imports:
+        with suppress(ImportError):  # It is relative to nothing, and the task will say so.
+            module = resolve_name("." * dots + name, package)
+            found += [module, *(f"{module}.{each}" for each in names)]
     return tuple(found)
 
 
@@ -108,17 +101,7 @@ def _imports_in(source: bytes, package: str) -> tuple[str, ...]:
         return ()
 
 
-def is_installed(file: str) -> bool:
-    return file.startswith(_libraries()) or not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
-
-
 def _is_local(name: str, spec: ModuleSpec) -> bool:
     places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
     is_ours = name.partition(".")[0] in _OURS
     return not is_ours and any(place and not is_installed(place) and os.path.exists(place) for place in places)
-
-
-@cache
-def _libraries() -> tuple[str, ...]:
-    folders = [*map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")), *site.getsitepackages()]
-    return tuple(os.path.join(folder, "") for folder in [*folders, os.path.dirname(os.path.dirname(__file__))])

@@ -1,6 +1,5 @@
 """Pickles a DAG for `rayflow.runtime.submitted`. Equal code gives equal bytes, in any process."""
 
-import dis
 import functools
 import pickle
 import sys
@@ -14,8 +13,9 @@ import cloudpickle
 from cloudpickle.cloudpickle import _dynamic_class_reduce
 
 from rayflow.client.excerpts import Excerpts
-from rayflow.client.helpers import Helpers, is_importable, is_installed, nested
+from rayflow.client.helpers import Helpers, is_importable, nested
 from rayflow.runtime import submitted
+from rayflow.runtime.origins import is_installed, references
 from rayflow.runtime.submitted import Loader
 from rayflow.sdk.dag import DAG
 
@@ -23,7 +23,6 @@ _LOADER = object()
 _CACHED = type(functools.cache(len))
 _OF_THE_MODULE = frozenset({"__name__", "__file__", "__package__", "__builtins__", "__spec__", "__loader__"})
 _ATTRIBUTES = ("__name__", "__qualname__", "__doc__", "__defaults__", "__kwdefaults__", "__annotations__", "__dict__")
-_GLOBAL_STEPS = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
 
 
 class _Call:
@@ -169,10 +168,8 @@ def _home_of(definition: Any) -> object:
     return definition.__module__ if is_importable(definition.__module__) else _HOME
 
 
-@functools.lru_cache(maxsize=4096)
 def _global_names(code: CodeType) -> list[str]:
-    steps = (step for each in nested(code) for step in dis.get_instructions(each))
-    return sorted({step.argval for step in steps if step.opname in _GLOBAL_STEPS} - _OF_THE_MODULE)
+    return sorted({path[0] for path in references(code).globals} - _OF_THE_MODULE)
 
 
 def _submodules(code: CodeType, values: Iterable[Any]) -> Iterator[ModuleType]:

@@ -102,8 +102,14 @@ class Client(Api):
 
     def _send(self, dag: "DAG", include: Paths, **fields: Any) -> tuple[Any, dict[str, type | None]]:
         from rayflow.client.bundle import bundle  # Whoever only fetches a run needs no SDK.
+        from rayflow.sdk.building import building
         from rayflow.sdk.dag import DAG
 
+        if building.file is not None:
+            raise BadInput(
+                "This would submit a DAG each time that Rayflow imports the file. "
+                'Put the call under `if __name__ == "__main__":`.'
+            )
         if not isinstance(dag, DAG):
             hint = " Call the @dag function to get one." if callable(dag) else ""
             raise BadInput(f"Only a DAG can be submitted, not a {type(dag).__name__}.{hint}")

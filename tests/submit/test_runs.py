@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import textwrap
 import tracemalloc
 from datetime import UTC, datetime
 from pathlib import Path
@@ -164,6 +165,50 @@ def test_what_a_task_changes_does_not_reach_the_next(client, cell, tmp_path):
     for _ in range(2):
         run = client.submit(dag).wait(progress=False)
         assert [run.result(task_id) for task_id in dag.task_ids] == [1] * 10
+
+
+def test_a_dag_that_a_module_makes_uses_that_module_s_globals(client, cell, tmp_path):
+    module = """
+        import threading, rayflow
+        lock, state = threading.Lock(), {}
+
+        def peek():
+            return state["runs"]
+
+        @rayflow.task
+        def count():
+            with lock:
+                state["runs"] = state.get("runs", 0) + 1
+            return peek()
+
+        with rayflow.DAG("imported") as dag:
+            count() >> count()
+    """
+    (tmp_path / "pipeline.py").write_text(textwrap.dedent(module))
+    importlib.invalidate_caches()
+    run = client.submit(cell("from pipeline import dag"))
+
+    assert (run.result("count"), run.result("count__1")) == (1, 1)
+
+
+def test_a_module_that_submits_as_it_is_imported_does_not_submit_again(server, client, cell, tmp_path):
+    module = f"""
+        import rayflow
+        def answer():
+            return 42
+        with rayflow.DAG("eager") as dag:
+            rayflow.task(answer)()
+        with rayflow.connect({server.url!r}, token={client.tokens.create("admin", "eager").access_token!r}) as client:
+            result = client.submit(dag).result("answer")
+    """
+    (tmp_path / "eager.py").write_text(textwrap.dedent(module))
+    importlib.invalidate_caches()
+
+    dag = cell("from eager import dag, result")
+    assert cell["result"] == 42
+    with pytest.raises(RunFailed, match="Put the call under"):  # This time the worker imports the module.
+        client.submit(dag).wait(30)
+    assert len(list(client.runs.list("eager"))) == 2
 
 
 def test_a_trigger_from_a_cell_runs_in_the_triggerer(client, cell):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from rayflow.client import display
 from rayflow.client.http import segment
 from rayflow.client.routes import RUN
+from rayflow.client.transport import Record
 from rayflow.errors import BadInput, NotFound, RayflowError, Unavailable
 from rayflow.states import DagRunState
 
@@ -93,6 +94,12 @@ class Run:
             return
         for _ in self._watch(None, _FIRST_LOOK, first=0):
             yield from tail.news()
+
+    def metrics(self, task_id: str, map_index: int = -1, *, most: int = 1000) -> list[Record]:
+        """The `name`, `try_number`, `step` and `value` of what a task has recorded so far, thinned to `most` steps."""
+        path = f"{self._path}/taskInstances/{segment(task_id)}/metrics"
+        found = self._client.http.request("GET", path, query={"map_index": map_index, "most": most})
+        return [Record(each) for each in found["metrics"]]
 
     def cancel(self) -> None:
         """Fail the run and stop its tasks."""

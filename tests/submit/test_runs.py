@@ -14,6 +14,7 @@ import pytest
 
 import rayflow
 from rayflow.client import CannotStart, RunFailed
+from rayflow.client.errors import Forbidden
 from rayflow.errors import BadInput, Conflict, NotFound
 from tests.support.wait import until
 
@@ -367,6 +368,42 @@ def test_only_what_has_changed_is_uploaded(client, cell, monkeypatch):
     assert changed.result("t") == 200_001
     assert len(list(client.dags.versions("weights"))) == 2
     assert client.runs.get("weights", changed.run_id).conf == {"rayflow_cache": False}
+
+
+def test_the_cache_sees_a_cell_s_code_and_metrics_come_back(client, cell):
+    source = """
+        def scale():
+            return %d
+
+        @task(cache=True)
+        def fit():
+            import uuid
+            rayflow.log_metrics({"loss": 0.5}, step=3)
+            return scale(), uuid.uuid4()
+
+        with DAG("fitting") as dag:
+            fit()
+    """
+    first = client.submit(cell(source % 1))
+    made = first.result("fit")
+
+    assert client.submit(cell("\n" + source % 1)).result("fit") == made  # Another version, with the same code.
+    assert client.submit(cell(source % 1), cache=False).result("fit") != made
+    assert client.submit(cell(source % 2)).result("fit")[0] == 2
+    assert [(each.name, each.step, each.value) for each in first.metrics("fit")] == [("loss", 3, 0.5)]
+
+
+def test_unmasked_results_are_for_those_who_could_submit_the_dag(server, client, cell):
+    client.teams.create("open")
+    run = client.submit(cell("with DAG('guarded') as dag: task(lambda: 1, task_id='t')()"), team="open")
+    assert run.result("t") == 1
+
+    for name, teams, refusal in (("member", ["open"], "right to submit code"), ("coder", [], "belongs to team")):
+        client.users.create(name, role="user", teams=teams, may_submit_code=not teams)
+        with rayflow.connect(server.url, token=client.tokens.create(name, "t").access_token) as other:
+            theirs = other.get_run("guarded", run.run_id).wait(progress=False)
+            with pytest.raises(Forbidden, match=refusal):
+                theirs.result("t")
 
 
 def test_only_deploying_starts_a_schedule_and_it_outlasts_submits_cleaning_and_the_parser(server, client, cell):

@@ -36,6 +36,10 @@ MAPPED = TASK + "/{map_index}"
 
 
 def add_routes(api: FastAPI) -> None:
+    from rayflow_ui.api import task_metrics  # It takes its paths from here.
+
+    task_metrics.add_routes(api)
+
     add = partial(add_operation, api, "Runs")
     add("POST", DAG + "/dagRuns", runs.trigger_dag_run)
     add("GET", DAG + "/dagRuns", runs.get_dag_runs)

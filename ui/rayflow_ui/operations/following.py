@@ -10,12 +10,12 @@ from pydantic import Field
 from rayflow.errors import Unavailable
 from rayflow.protocol.work import Value
 from rayflow.states import FINISHED, DagRunState
-from rayflow_storage import xcoms
+from rayflow_storage import teams, xcoms
 from rayflow_storage.files import Files
 from rayflow_storage.listings import instances
 from rayflow_storage.listings.paging import Page
 from rayflow_ui.operations.base import Model, chunks
-from rayflow_ui.operations.caller import Caller, Role, reads
+from rayflow_ui.operations.caller import Caller, Forbidden, Role, reads
 from rayflow_ui.operations.instances import RunView
 from rayflow_ui.operations.why import Reason, why
 
@@ -67,12 +67,17 @@ def get_progress(caller: Caller, dag_id: str, run_id: str) -> Progress:
     )
 
 
-@reads(Role.VIEWER)
+@reads(Role.USER)
 def read_result(caller: Caller, dag_id: str, run_id: str, task_id: str, key: str) -> Iterator[bytes]:
     """A line of JSON about the task. Then, if all of it has ended well, for each value a line and the stored bytes."""
     view = RunView.of(caller, dag_id, run_id)
     view.require_task(task_id)
+    # Stored bytes cannot be masked, so they are for those whose own tasks could read any secret in them.
+    if not caller.may_submit_code:
+        raise Forbidden("Real results take the right to submit code. Without it, use client.xcoms.get().")
     with caller.read() as connection:
+        owner = teams.owner_of(connection, dag_id)
+        caller.require_team(owner.team if owner else None, f"DAG {dag_id!r}")
         states = instances.counts(connection, view.run.key).get(task_id, {})
         is_ready = states.keys() <= {"success", "skipped"}
         indexes = xcoms.indexes(connection, view.run.key, task_id, key) if is_ready else []

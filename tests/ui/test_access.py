@@ -32,10 +32,10 @@ RULES = {
         get_task_instance_tries get_task_instance_try get_task_instance_dependencies get_hitl_details get_hitl_detail
         list_backfills get_backfill get_backfill_dates get_assets get_asset get_asset_events get_upstream_asset_events
         get_pools get_pool get_teams get_team get_event_logs get_event_log get_metrics get_me change_password
-        get_progress get_result
+        get_progress get_dag_metrics get_task_instance_metrics
     """,
     "user": """
-        submit_dag
+        submit_dag get_result
         trigger_dag_run patch_dag_run clear_dag_run cancel_dag_run delete_dag_run patch_dag patch_dags reparse_dag_file
         create_xcom_entry update_xcom_entry delete_xcom_entry clear_task_instances patch_task_instance
         patch_task_instance_dry_run patch_task_group_instances patch_task_group_instances_dry_run update_hitl_detail

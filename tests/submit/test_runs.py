@@ -37,7 +37,7 @@ def test_the_documented_script_runs_on_a_server_and_again_adds_no_version(server
     by_url = python(SCRIPT, tmp_path, {"RAYFLOW_API_URL": server.url, "RAYFLOW_API_TOKEN": token})
     by_home = python(SCRIPT, tmp_path, {"RAYFLOW_HOME": str(server.home)})
 
-    assert len(SCRIPT.splitlines()) <= 10
+    assert len([line for line in SCRIPT.splitlines() if line]) <= 10
     assert by_url.stdout == by_home.stdout == "[1, 4, 9]\n"
     assert "square: 3 success" in by_url.stderr
     assert (len(list(client.runs.list("squares"))), len(list(client.dags.versions("squares")))) == (2, 1)

@@ -4,10 +4,12 @@ The layout is: the number of parts, the length of each, then the parts, each ali
 the rest are its out-of-band buffers.
 """
 
+import mmap
 import pickle
 import struct
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from types import FunctionType, SimpleNamespace
@@ -55,8 +57,19 @@ def load(read: Callable[[int, int], memoryview], size: int, *, zero_copy: bool =
         read = partial(_slice, read(0, size))
     stream, *buffers = spans(read)
     # Whoever holds a large value holds its buffers apart, and would have to copy them to hand over the whole.
-    take = memoryview.toreadonly if zero_copy else bytearray
+    take = memoryview.toreadonly if zero_copy else _private_copy
     return pickle.loads(read(*stream), buffers=(take(read(*span)) for span in buffers))
+
+
+def _private_copy(data: memoryview) -> bytearray | memoryview:
+    if len(data) < _LARGE or sys.platform != "linux":
+        return bytearray(data)
+    # Most of a large copy's time goes on page faults, and huge pages have far fewer.
+    memory = mmap.mmap(-1, len(data), flags=mmap.MAP_PRIVATE)
+    with suppress(OSError):  # The kernel has none.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    memory[:] = data
+    return memoryview(memory)
 
 
 def spans(read: Callable[[int, int], memoryview]) -> list[tuple[int, int]]:

@@ -22,6 +22,14 @@ def test_the_exit_code_decides_and_the_last_line_is_returned():
     assert (states(run)["skips"], states(run)["fails"]) == ("skipped", "failed")
 
 
+def test_a_command_with_its_own_env_can_still_be_traced_to_its_worker(monkeypatch):
+    monkeypatch.setenv("RAYFLOW_WORKER", "node/7")
+    with DAG("bash") as dag:
+        BashOperator(task_id="a", bash_command="echo $RAYFLOW_WORKER", env={"INNER": "inner"})
+
+    assert dag.test().result("a") == "node/7"
+
+
 def test_env_replaces_the_environment_unless_it_is_appended(monkeypatch):
     monkeypatch.setenv("OUTER", "outer")
     show = {"bash_command": "echo $OUTER/$INNER/$AIRFLOW_CTX_TASK_ID", "env": {"INNER": "inner"}}

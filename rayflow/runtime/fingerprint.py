@@ -139,7 +139,7 @@ class _Walk:
         return code, *given, function.__annotations__, named, self._imported(refers, namespace.get("__package__"))
 
     def _imported(self, refers: origins.References, package: str | None) -> tuple[Any, ...]:
-        found = []
+        found: list[object] = []
         for dots, module, names in refers.imports:
             if dots and not package:
                 raise Unsure("it has a relative import outside a package")

@@ -27,10 +27,10 @@ BYPASS = "rayflow_cache"  # A run with this set to false in its conf takes nothi
 CONTEXT_KEYS = KNOWN_CONTEXT_KEYS | AIRFLOW_2_CONTEXT_KEYS
 
 _ABSENT = ...
-_SEEN_ELSEWHERE = frozenset({"var", "conn", "macros", "checkpoint_dir"})
+_SEEN_ELSEWHERE = frozenset({"var", "conn", "checkpoint_dir"})
 _BEYOND_THE_RUN = frozenset(
-    """asset_state_store conf dag inlet_events outlet_events outlets task task_state_store triggering_asset_events
-    triggering_dataset_events""".split()  # noqa: SIM905
+    """asset_state_store conf dag inlet_events macros outlet_events outlets task task_state_store
+    triggering_asset_events triggering_dataset_events""".split()  # noqa: SIM905
 )
 _OBJECTS = {"ti": "ti", "task_instance": "ti", "dag_run": "dag_run"}
 _HARMLESS = (lookups.GetVariable, lookups.GetConnection, ml.RecordMetrics, ml.RecentMetric)

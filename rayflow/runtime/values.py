@@ -15,6 +15,16 @@ INLINE_LIMIT = 32 * 1024
 _JSON, _PICKLE = b"j", b"p"
 
 
+class Unloaded:
+    """A large value that a cached task may not have to load. Its preview, which has its digest, stands for it."""
+
+    def __init__(self, stored: Value, load: Callable[[], Any]) -> None:
+        self.stored, self.load = stored, load
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Unloaded, (self.stored.format, self.stored.preview)
+
+
 def encode(value: object, spill: Spill, *, expanded: bool = False, keep: Keep = "run") -> Value:
     """Store a value. If something is `expanded` over it, a large one is stored so that each item can be read alone."""
     if tagged_json.is_lazy(value):
@@ -97,6 +107,8 @@ def length(value: object) -> int:
 def preview(value: Any) -> str:
     """Type and shape. It shows no content, which may be secret."""
     kind = type(value)
+    if kind is Unloaded:
+        return str(value.stored.preview)
     shape = getattr(value, "shape", None) if hasattr(kind, "shape") else None
     if isinstance(shape, tuple):
         dtype = f" {value.dtype}" if hasattr(kind, "dtype") else ""

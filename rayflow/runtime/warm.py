@@ -21,6 +21,13 @@ from rayflow.runtime import leftovers, reports
 from rayflow.runtime.fingerprint import Unsure, fingerprint
 from rayflow.sdk.context import running_instance
 from rayflow.sdk.settings import whole_number
+from rayflow.secrets import sources
+
+
+@dataclass
+class _Result:
+    value: Any = None
+    reads: list[tuple[str, str, object]] = field(default_factory=list)  # The variables and connections behind it.
 
 
 @dataclass
@@ -28,7 +35,7 @@ class _Shelf:
     """What one loader has returned, by its arguments, with the most recently used last."""
 
     code: str
-    results: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, _Result] = field(default_factory=dict)
 
 
 _lock = threading.RLock()
@@ -60,15 +67,26 @@ class Loader:
             if self not in used:
                 used[self] = self._shelf() if is_warm else _Shelf("")
             results = used[self].results
-            if key in results:
-                results[key] = results.pop(key)
-                return results[key]
-            if len(results) >= self._maxsize:
-                del results[next(iter(results))]
-                _give_memory_back()
-            with leftovers.sparing() if is_warm else nullcontext():
-                results[key] = self._function(*args, **kwargs)
-            return results[key]
+            if key not in results:
+                if len(results) >= self._maxsize:
+                    del results[next(iter(results))]
+                    _give_memory_back()
+                with leftovers.sparing() if is_warm else nullcontext():
+                    results[key] = self._load(args, kwargs)
+            result = results[key] = results.pop(key)
+        if witness := sources.witness:  # A cached task depends on them, whether or not it did the loading.
+            for read in result.reads:
+                witness(*read)
+        return result.value
+
+    def _load(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
+        result = _Result()
+        outer, sources.witness = sources.witness, lambda *read: result.reads.append(read)
+        try:
+            result.value = self._function(*args, **kwargs)
+        finally:
+            sources.witness = outer
+        return result
 
     def _key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         bound = inspect.signature(self._function).bind(*args, **kwargs)

@@ -14,6 +14,7 @@ from rayflow.protocol.requests import FindInstances, Keep, Link, ListXComs, Pull
 from rayflow.protocol.work import Assignment, Value
 from rayflow.runtime import values
 from rayflow.runtime.items import ItemTable
+from rayflow.runtime.values import Unloaded
 from rayflow.states import FINISHED, TriggerRule
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ Memory = dict[tuple[object, ...], Any]  # What a worker has learned about one ru
 
 PAGE = 500
 _REMEMBERED = 64
-_DIGEST = re.compile(r", digest ([0-9a-f]{32})>$")  # At the end of a preview.
+_DIGEST = re.compile(r", digest [0-9a-f]{32}>$")  # At the end of a preview.
 MAY_START_EARLY = {TriggerRule.ALWAYS, TriggerRule.ONE_DONE, TriggerRule.ONE_FAILED, TriggerRule.ONE_SUCCESS}
 
 
@@ -72,16 +73,6 @@ class LazyValues(Sequence[Any]):
                 yield decode()
 
 
-class Unloaded:
-    """A large value that a cached task may not have to load. Its fingerprint is that of its digest."""
-
-    def __init__(self, digest: tuple[str, ...], load: Callable[[], Any]) -> None:
-        self._digest, self.load = digest, load
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Unloaded, (self._digest,)
-
-
 class Several(list[Any]):
     """The results of a mapped task, of which some may be `Unloaded`."""
 
@@ -114,9 +105,9 @@ class XComs:
         return self._spill.checkpoint_url
 
     def decode(self, value: Value) -> Any:
-        if not self._loads and (digest := _DIGEST.search(value.preview)):
+        if not self._loads and _DIGEST.search(value.preview):
             decode = partial(values.decode, value, self._spill, zero_copy=self._zero_copy)
-            return Unloaded((digest[1], value.format), decode)
+            return Unloaded(value, decode)
         return values.decode(value, self._spill, zero_copy=self._zero_copy)
 
     def without_loading(self) -> XComs:

@@ -46,12 +46,12 @@ class Litter(NamedTuple):
 def runs_of(connection: Connection, dag_id: str, run_ids: Sequence[str] | None = None) -> list[RunRef]:
     query = select(*run.c["key", "dag_id", "run_id"], _SETTLED).where(run.c.dag_id == dag_id)
     queries = [query] if run_ids is None else [query.where(run.c.run_id.in_(ids)) for ids in catalog.chunks(run_ids)]
-    return [RunRef(*row) for each in queries for row in connection.execute(each)]
+    return [RunRef._make(row) for each in queries for row in connection.execute(each)]
 
 
 def old_runs(connection: Connection, before: datetime) -> list[RunRef]:
     query = select(*run.c["key", "dag_id", "run_id"]).where(run.c.key.in_(_old_runs(before)))
-    return [RunRef(*row, is_settled=True) for row in connection.execute(query.order_by(run.c.key))]
+    return [RunRef(row.key, row.dag_id, row.run_id, True) for row in connection.execute(query.order_by(run.c.key))]
 
 
 def _old_runs(before: datetime) -> Select[int]:

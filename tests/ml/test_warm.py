@@ -47,3 +47,20 @@ def test_a_model_stays_until_its_loader_or_arguments_change_and_goes_before_the_
 def test_a_task_that_is_not_warm_leaves_nothing_behind(worker):
     assert worker.run(FLOW.format(scale=1, warm=False)).state == "success"
     assert worker.notes() == ["loaded small 1", "freed"] * 2
+
+
+def test_a_cached_result_depends_on_what_its_warm_model_was_loaded_with(worker, monkeypatch):
+    source = """
+        @keep_warm
+        def load():
+            return Variable.get("model")
+        with DAG("flow"):
+            @task(warm=True, cache=True)
+            def predict(item):
+                return load()
+            predict.expand(item=[1, 2])
+    """
+    for model in ("old", "new"):
+        warm._shelves.clear()
+        monkeypatch.setenv("AIRFLOW_VAR_MODEL", model)
+        assert worker.run(source).result("predict") == [model, model]

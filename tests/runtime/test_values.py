@@ -1,6 +1,7 @@
 import math
 import pickle
 import threading
+import sys
 import tracemalloc
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -129,7 +130,7 @@ def test_a_large_array_is_not_copied_except_into_the_readers_own_memory():
     finally:
         tracemalloc.stop()
 
-    assert peak < array.nbytes * 1.25
+    assert peak < array.nbytes * (0.25 if sys.platform == "linux" else 1.25)  # There, that memory is not traced.
     assert np.array_equal(back["weights"], array) and not np.shares_memory(back["weights"], array)
 
 

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import click
 
+from benchmarks.measuring import Workload
 from benchmarks.peers import PEERS
 from benchmarks.report import Report, describe_hardware
 from benchmarks.sizes import QUICK
 from benchmarks.systems import SYSTEMS
 from benchmarks.systems.base import System
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import WORKLOADS
 from tests.support.environment import isolate
 from tests.support.processes import unwind_on_sigterm
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.workloads import Figure
+from benchmarks.measuring import Figure
 
 
 @dataclass

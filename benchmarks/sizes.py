@@ -8,6 +8,8 @@ class Sizes:
     chain: int = 200
     fan_out: int = 1000
     array_megabytes: int = 100
+    scratch_megabytes: int = 1000
+    model_megabytes: int = 200
     mapped: int = 10_000  # And ten times as many.
     waits: int = 50_000
     repeats: int = 3
@@ -25,6 +27,8 @@ QUICK = Sizes(
     chain=5,
     fan_out=10,
     array_megabytes=1,
+    scratch_megabytes=1,
+    model_megabytes=1,
     mapped=10,
     waits=20,
     repeats=1,

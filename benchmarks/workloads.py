@@ -1,16 +1,13 @@
 """What is measured. A new workload is a function that yields figures, with a line in `WORKLOADS`."""
 
-import math
-import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import TypeVar
 
-from benchmarks import usage
+from benchmarks import ml_workloads, usage
+from benchmarks.measuring import Figure, Workload, hand_over, warmed
 from benchmarks.systems.base import TIMEOUT, System
 from benchmarks.systems.by_rest import RestSystem
 from benchmarks.systems.rayflow import RayflowOnSqlite
@@ -18,30 +15,6 @@ from tests.support.server import Server
 from tests.support.services import Web
 from tests.support.stored import store_connections
 from tests.support.wait import until
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True, slots=True)
-class Figure:
-    label: str  # With its unit. Figures with the same label share a row.
-    samples: list[float]
-    percentile: int = 50
-    more_is_better: bool = False
-    note: str = ""  # How this system's work differs from the label.
-
-    @property
-    def value(self) -> float:
-        if self.percentile == 50:
-            return statistics.median(self.samples)
-        return sorted(self.samples)[math.ceil(len(self.samples) * self.percentile / 100) - 1]
-
-
-@dataclass(frozen=True, slots=True)
-class Workload:
-    measure: Callable[[System], Iterator[Figure]]
-    applies_to: Callable[[System], bool] = lambda system: True
-    alone: bool = False  # It starts installations of its own, instead of sharing a running one.
 
 
 def memory(system: System) -> Iterator[Figure]:
@@ -56,14 +29,14 @@ def chain(system: System) -> Iterator[Figure]:
         _, marks = system.run("chain", len(names), names)
         return [1000 * (marks[after].start - marks[before].end) for before, after in pairwise(names)]
 
-    samples = [lag for run in _warm(system, lags, system.sizes.repeats) for lag in run]
+    samples = [lag for run in warmed(system, lags, system.sizes.repeats) for lag in run]
     for percentile in (50, 99):
         yield Figure(f"Lag between chained tasks, p{percentile}, ms", samples, percentile, note=f"{len(names)} tasks")
 
 
 def fan_out(system: System) -> Iterator[Figure]:
     size = system.sizes.fan_out
-    rates = _warm(system, lambda: size / _spread(system, "fan_out", size), system.sizes.repeats)
+    rates = warmed(system, lambda: size / _spread(system, "fan_out", size), system.sizes.repeats)
     yield Figure("Fan-out, tasks/s", rates, more_is_better=True, note=f"{size:,} tasks")
 
 
@@ -72,20 +45,20 @@ def trigger(system: System) -> Iterator[Figure]:
         asked_at, marks = system.run("single", 1, ["only"])
         return 1000 * (marks["only"].start - asked_at)
 
-    yield Figure("Trigger to first task, ms", _warm(system, delay, system.sizes.latency_repeats))
+    yield Figure("Trigger to first task, ms", warmed(system, delay, system.sizes.latency_repeats))
 
 
 def array(system: System) -> Iterator[Figure]:
     size = system.sizes.array_megabytes
     flow, note = ("pass_array", "") if "pass_array" in system.flows else ("pass_file", "by a synced file")
-    seconds = _warm(system, lambda: _hand_over(system, flow, size), system.sizes.array_repeats)
+    seconds = warmed(system, lambda: hand_over(system, flow, size), system.sizes.array_repeats)
     yield Figure(f"{size} MB array to the next task, durable, s", seconds, note=note)
 
 
 def asset_event(system: System) -> Iterator[Figure]:
     assert isinstance(system, RestSystem)
     system.rest.unpause("asset_consumer")
-    delays = _warm(system, lambda: 1000 * _hand_over(system, "asset_event", 1), system.sizes.latency_repeats)
+    delays = warmed(system, lambda: 1000 * hand_over(system, "asset_event", 1), system.sizes.latency_repeats)
     yield Figure("Asset event to its consumer, ms", delays)
 
 
@@ -159,18 +132,8 @@ def provider(system: System) -> Iterator[Figure]:
         assert isinstance(system.rest, Server)
         fields = {"conn_type": "http", "host": "127.0.0.1", "port": web.port, "login": "ada", "password": "pass-phrase"}
         store_connections(system.rest, {"bench": fields})
-        samples = [sample for run in _warm(system, added, system.sizes.repeats) for sample in run]
+        samples = [sample for run in warmed(system, added, system.sizes.repeats) for sample in run]
     yield Figure("Added to an HttpOperator's own work, ms", samples, note=f"{len(steps)} tasks")
-
-
-def _warm(system: System, measure: Callable[[], T], repeats: int) -> list[T]:
-    measure()
-    system.settle()
-    samples = []
-    for _ in range(repeats):
-        time.sleep(random.uniform(0, 0.05))  # Never in step with a system that polls.
-        samples.append(measure())
-    return samples
 
 
 def _items(size: int) -> list[str]:
@@ -186,23 +149,21 @@ def _spread(system: System, flow: str, size: int) -> float:
     return tail.start - head.end
 
 
-def _hand_over(system: System, flow: str, size: int) -> float:
-    """Seconds from the producer's last line to the consumer's first."""
-    _, marks = system.run(flow, size, ["producer", "consumer"])
-    return marks["consumer"].start - marks["producer"].end
-
-
 def _has(flow: str) -> Callable[[System], bool]:
     return lambda system: flow in system.flows
 
 
 WORKLOADS = {
     "memory": Workload(memory),  # First, before any work has run.
-    "chain": Workload(chain),
-    "fan-out": Workload(fan_out),
-    "trigger": Workload(trigger),
+    "chain": Workload(chain, _has("chain")),
+    "fan-out": Workload(fan_out, _has("fan_out")),
+    "trigger": Workload(trigger, _has("single")),
     "array": Workload(array),
     "asset-event": Workload(asset_event, _has("asset_event")),
+    "scratch": Workload(ml_workloads.scratch, _has("pass_scratch")),
+    "warm": Workload(ml_workloads.warm, _has("inference")),
+    "cache": Workload(ml_workloads.cache, _has("cached")),
+    "submit": Workload(ml_workloads.submit, lambda system: isinstance(system, RayflowOnSqlite)),
     "first-run": Workload(first_run, lambda system: isinstance(system, RestSystem), alone=True),
     "provider": Workload(provider, lambda system: isinstance(system, RayflowOnSqlite), alone=True),
     "mapped": Workload(mapped, _has("mapped"), alone=True),

@@ -6,15 +6,32 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from rayflow.errors import BadInput
+from rayflow.rules.lanes import MAX_PRIORITY
 from rayflow.rules.mapping import MAX_MAP_LENGTH
 from rayflow.rules.partitions import PARTITIONS
 from rayflow.sizes import parse_bytes
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Priority = Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
+
+
+def _whole_or_share(gpus: float) -> float:
+    if gpus > 1 and gpus % 1:
+        raise ValueError("must be a whole number, or a share of one GPU")
+    return gpus
 
 
 class Queue(BaseModel):
@@ -25,13 +42,14 @@ class Queue(BaseModel):
     # Most tasks wait for other systems, so eight share a core. The memory is about that of an idle worker: it keeps
     # a node with many cores from starting more processes than it can hold.
     num_cpus: Amount = 0.125
-    num_gpus: Amount = 0
+    num_gpus: Annotated[Amount, AfterValidator(_whole_or_share)] = 0
     memory: Annotated[int, BeforeValidator(parse_bytes)] = 100 * 2**20
     accelerator_type: str | None = None
     resources: dict[str, Amount] = {}
     runtime_env: dict[str, JsonValue] | None = None
     isolated: bool = False
     max_running: Annotated[int, Field(ge=0)] | None = None
+    priority: Priority = 0
 
 
 class Oidc(BaseModel):
@@ -66,6 +84,8 @@ class Settings(BaseSettings):
 
     queues: dict[str, Queue] = {}
     pools: dict[str, Annotated[int, Field(ge=-1)]] = {}  # Slots by name; -1 is no limit.
+    team_priorities: dict[str, Priority] = {}
+    warm_idle: Annotated[Amount, Field(le=10**8)] = 300  # Seconds for which a warm worker waits for its next task.
     # What Rayflow's own Ray offers, where it should not go by what it finds on the machine.
     num_cpus: Annotated[int, Field(ge=1)] | None = None
     num_gpus: Annotated[int, Field(ge=0)] | None = None

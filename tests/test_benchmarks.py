@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from benchmarks.marks import Mark, Marks, WrongTasks
+from benchmarks.measuring import Figure
 from benchmarks.report import Report
-from benchmarks.workloads import Figure
 from tests.support.cli import REPOSITORY
 
 

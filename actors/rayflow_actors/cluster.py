@@ -36,6 +36,12 @@ class Site:
     control_node: str
     queue_limits: dict[str, int]
     is_fixed: bool  # No node will ever be added.
+    public_url: str | None
+
+    def prepare_process(self) -> None:
+        """For one that runs users' code."""
+        if self.public_url:
+            os.environ.setdefault("AIRFLOW__API__BASE_URL", self.public_url)  # Where links in messages lead.
 
 
 # Ray is given these shells instead of the real classes. It imports an actor's class in whoever starts or looks up the
@@ -85,6 +91,9 @@ class Dispatcher(Role):
 
     def held(self, path: str) -> Any:
         return self._implementation.shelf.get(path)
+
+    def uses_ray(self, worker_id: str, group: bytes | None) -> None:
+        self._implementation.offspring.note(worker_id, group)
 
 
 def _run_or_die(serving: Coroutine[Any, Any, None]) -> None:

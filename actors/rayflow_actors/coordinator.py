@@ -7,6 +7,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,9 @@ class Member:
         self._question: ray.ObjectRef[str | None] | None = None
         self._silent_looks = 0
 
+    def is_wanted(self) -> bool:
+        return True
+
     def ask(self) -> "ray.ObjectRef[str | None]":
         self._actor = self._actor or self._start()
         self._question = self._question or self._actor.address.remote()
@@ -65,26 +69,36 @@ class Member:
         self.is_ready, self._silent_looks = False, 0
 
 
+class Guest(Member):
+    """It is started by whoever first needs it, and again by them once it has been killed here."""
+
+    def is_wanted(self) -> bool:
+        with suppress(ValueError):
+            self._actor = self._actor or ray.get_actor(self.name)
+        return self._actor is not None
+
+
 class Keeper:
     def __init__(self, members: Sequence[Member]) -> None:
         self._members = members
 
     def look(self, patience: float) -> bool:
         """Start whoever is missing, and tell whether all are ready."""
-        questions = [member.ask() for member in self._members]
+        members = [member for member in self._members if member.is_wanted()]
+        questions = [member.ask() for member in members]
         answered, _ = ray.wait(questions, num_returns=len(questions), timeout=patience)
-        for member, question in zip(self._members, questions, strict=True):
+        for member, question in zip(members, questions, strict=True):
             member.hear(question in answered)
-        return all(member.is_ready for member in self._members)
+        return all(member.is_ready for member in members)
 
 
 def crew(site: cluster.Site, settings: "Settings", *, on_demand: bool) -> list[Member]:
-    """The control actors. For one run there is a single shard, which starts a triggerer if it comes to need one."""
+    """The control actors. For one run there is a single shard. Shards start the triggerer when they need it."""
     shards, since = (1, datetime.now(UTC)) if on_demand else (settings.shards, None)
     return [
         *(Member(cluster.Shard, cluster.shard_name(i), site, settings, i, shards, since) for i in range(shards)),
         Member(cluster.Dispatcher, cluster.DISPATCHER, site),
-        *([] if on_demand else [Member(cluster.Triggerer, cluster.TRIGGERER, site)]),
+        Guest(cluster.Triggerer, cluster.TRIGGERER, site),
     ]
 
 

@@ -5,22 +5,22 @@ database and runs no user code: little can go wrong in it. All that it knows, sh
 """
 
 import asyncio
-import json
 import logging
 import secrets
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import ray
 from ray import exceptions
 
 from rayflow.protocol.requests import Request
-from rayflow.rules import slots
+from rayflow.rules import placement, slots
 from rayflow.rules.lanes import OWN_LIMITS, Lane
+from rayflow.rules.partitions import PARTITIONS
 from rayflow_actors import cluster, wire
 from rayflow_actors.messages import (
     Allowance,
@@ -33,14 +33,17 @@ from rayflow_actors.messages import (
     Kill,
     PoolSlots,
     RunEnded,
+    Seated,
+    Vacate,
     Welcome,
 )
+from rayflow_actors.offspring import Offspring, unmet_demand
 from rayflow_actors.shelf import Shelf
 from rayflow_actors.worker import remote
 
 log = logging.getLogger(__name__)
 
-shelf = Shelf()
+shelf, offspring = Shelf(), Offspring()
 
 _REMEMBERED_DEATHS = 10_000  # For shards that were away when they happened.
 _INFRASTRUCTURE = (exceptions.NodeDiedError, exceptions.LocalRayletDiedError)
@@ -51,6 +54,16 @@ class _Shard:
     peer: wire.Peer
     address: str
     allowances: dict[Lane, Allowance] = field(default_factory=dict)  # As it was last told.
+    in_the_way: frozenset[str] = frozenset()
+
+
+@dataclass(slots=True)
+class _Worker:
+    call: Any
+    shard: int
+    claim: slots.Claim
+    needs: slots.Amounts  # Of its node.
+    seat: placement.Seat  # Where it was sent, until it says where it is.
 
 
 class Dispatcher:
@@ -60,11 +73,12 @@ class Dispatcher:
         self._shards: dict[int, _Shard] = {}
         self._shard_at: dict[wire.Peer, int] = {}
         self._claims: dict[tuple[int, Lane], slots.Claim] = {}
-        self._workers: dict[str, ray.ObjectRef[None]] = {}
+        self._workers: dict[str, _Worker] = {}
         self._deaths: OrderedDict[str, Gone] = OrderedDict()
-        self._nodes: list[dict[str, int]] = []
-        self._pools: dict[str, int] = {}
+        self._nodes: dict[str, dict[str, int]] = {}
+        self._pools = PoolSlots(slots={}, teams={})
         self._tasks: set[asyncio.Task[None]] = set()
+        self.wanted_by_ray: set[str] = set()
         self.changed = asyncio.Event()
 
     def handle(self, request: Request[Any], call: wire.Call) -> None:
@@ -72,7 +86,13 @@ class Dispatcher:
             case Hello():
                 self._greet(request, call.peer)
             case Employed() if call.peer in self._shard_at:
-                self._account_for(self._shard_at[call.peer], request.workers)
+                shard, unfinished = self._shard_at[call.peer], set(request.runs)
+                self._account_for(shard, request.workers)
+                shelf.drop_scratch(lambda key: key % PARTITIONS == shard and key not in unfinished)
+            case Seated(worker_id=worker_id) if worker_id in self._workers:
+                self._workers[worker_id].seat = request.seat
+                if len(self._nodes) > 1 or request.seat.gpus:
+                    self.changed.set()
             case Demand(lane=lane) if call.peer in self._shard_at:
                 key = self._shard_at[call.peer], lane
                 claim = self._claims.get(key) or self._claims.setdefault(key, slots.Claim(slots.needs(lane)))
@@ -81,12 +101,13 @@ class Dispatcher:
                 claim.wanted, claim.rank = request.wanted, request.rank
                 self.changed.set()
             case PoolSlots():
-                self._pools = request.slots
+                self._pools = request
                 self.changed.set()
             case Kill(worker_id=worker_id) if worker_id in self._workers:
-                ray.cancel(self._workers[worker_id], force=True)
+                ray.cancel(self._workers[worker_id].call, force=True)
             case RunEnded():
                 shelf.drop_under(remote.values_folder(request.run_key))
+                shelf.drop_scratch(lambda key: key == request.run_key)
 
     def hung_up(self, peer: wire.Peer) -> None:
         index = self._shard_at.pop(peer, None)
@@ -98,10 +119,10 @@ class Dispatcher:
             self.changed.set()
 
     def see_nodes(self, nodes: list[dict[str, Any]]) -> None:
-        alive = [node["Resources"] for node in nodes if node["Alive"]]
+        alive = {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
         # Ray starts to spill objects to disk well before its store is full.
-        shelf.max_bytes = int(sum(node.get("object_store_memory", 0) for node in alive) / 2)
-        if (found := [slots.amounts(node) for node in alive]) != self._nodes:
+        shelf.max_bytes = int(sum(node.get("object_store_memory", 0) for node in alive.values()) / 2)
+        if (found := {name: slots.amounts(node) for name, node in alive.items()}) != self._nodes:
             self._nodes = found
             for shard in self._shards:
                 self._tell_capacity(shard)
@@ -117,43 +138,79 @@ class Dispatcher:
         self._tell_capacity(hello.shard)
 
     def _tell_capacity(self, shard: int) -> None:
-        self._tell(shard, Capacity(resources={name: amount / slots.UNIT for name, amount in self._total().items()}))
+        total = {name: amount / slots.UNIT for name, amount in self._total().items()}
+        self._tell(shard, Capacity(resources=total, nodes=list(self._nodes.values())))
 
     def _total(self) -> Counter[str]:
-        return sum(map(Counter, self._nodes), Counter())
+        return sum(map(Counter, self._nodes.values()), Counter())
 
     def _account_for(self, shard: int, workers: list[str]) -> None:
         for worker_id in workers:
             if worker_id in self._deaths:
                 self._tell(shard, self._deaths[worker_id])
             elif worker_id not in self._workers:
-                cause = "The worker was lost: Rayflow or its dispatcher stopped while the task ran."
-                self._spawn(self._report_death(shard, worker_id, cause, is_infrastructure=True))
+                self._spawn(self._report_death(shard, worker_id, error=None, node=None))
 
     def share_out(self) -> None:
         self._claims = {key: claim for key, claim in self._claims.items() if claim.wanted or claim.held}
-        obstacles = {lane: slots.impossible(lane, self._nodes, self._pools) for _, lane in self._claims}
+        nodes, obstacles = self._nodes.values(), {}
+        for (_, lane), claim in self._claims.items():
+            obstacles[lane] = slots.impossible(lane, nodes, self._pools.slots, self._pools.teams)
+            # What a lane cannot use must not be kept for it.
+            claim.most = (0, "room") if obstacles[lane] else placement.most(slots.node_needs(lane), nodes)
         shares = slots.share_out(list(self._claims.values()), self._capacity())
+        in_the_way = self._launch_all(shares) | self._idle_and_wanted_by_ray()
         for (index, lane), claim in self._claims.items():
             share, obstacle = shares[claim], obstacles[lane]
-            if (shard := self._shards.get(index)) is None:
-                continue
-            for _ in range(0 if obstacle else share.launch):
-                claim.held += 1
-                self._launch(index, shard.address, lane, claim)
             allowance = Allowance(
                 lane=lane,
                 workers=0 if obstacle else share.target if share.must_shrink else None,
                 reason=obstacle or (share.short_of and slots.explain_full(share.short_of)),
                 stuck=obstacle is not None and self._site.is_fixed,
             )
-            if allowance != shard.allowances.get(lane, Allowance(lane=lane)):
+            shard = self._shards.get(index)
+            if shard and allowance != shard.allowances.get(lane, Allowance(lane=lane)):
                 shard.allowances[lane] = allowance
                 shard.peer.tell(allowance)
+        for index, shard in self._shards.items():
+            if (own := frozenset(one for one in in_the_way if self._workers[one].shard == index)) != shard.in_the_way:
+                shard.in_the_way = own
+                shard.peer.tell(Vacate(workers=own))
+
+    def _launch_all(self, shares: dict[slots.Claim, slots.Share]) -> set[str]:
+        """Start the workers that are due and fit somewhere. Returns those that must go so that the rest can."""
+        due = [(key, claim) for key, claim in self._claims.items() if shares[claim].launch and key[0] in self._shards]
+        if not due:
+            return set()
+        floor = placement.Floor(self._nodes, ((one.needs, one.seat) for one in self._workers.values()))
+        in_the_way: set[str] = set()
+        for (shard, lane), claim in sorted(due, key=lambda one: one[1].turn):
+            needs = slots.node_needs(lane)
+            for _ in range(shares[claim].launch):
+                if node := floor.book(needs):
+                    self._launch(shard, lane, claim, node)
+                    continue
+                node, lacking = floor.nearest(needs)
+                shares[claim].short_of = f"{lacking[0]} in one place"
+                if not claim.held:
+                    floor.keep(node, lacking)
+                in_the_way.update(
+                    worker_id
+                    for worker_id, other in self._workers.items()
+                    if other.seat.node == node and other.needs.keys() & lacking and _gives_way(other.claim, claim)
+                )
+                break
+        return in_the_way
+
+    def _idle_and_wanted_by_ray(self) -> set[str]:
+        """Warm workers must not hold up what tasks have started on Ray themselves."""
+        wanted = self.wanted_by_ray
+        workers = self._workers.items() if wanted else ()
+        return {worker_id for worker_id, one in workers if not one.claim.wanted and wanted & one.needs.keys()}
 
     def _capacity(self) -> dict[str, int]:
         limits = {slots.QUEUE + name: limit for name, limit in (OWN_LIMITS | self._site.queue_limits).items()}
-        limits |= {slots.POOL + name: count for name, count in self._pools.items()}
+        limits |= {slots.POOL + name: count for name, count in self._pools.slots.items()}
         # What is asked for and does not exist has a capacity of nothing, so that it keeps nothing else reserved.
         asked = {name for claim in self._claims.values() for name in claim.needs}
         unknown = {name: 0 for name in asked if not name.startswith((slots.QUEUE, slots.BACKFILL))}
@@ -161,36 +218,44 @@ class Dispatcher:
         capacity = {name: amount for name, amount in stated.items() if amount >= 0}
         return capacity | slots.backfill_limits(self._claims.values(), capacity)
 
-    def _launch(self, shard: int, address: str, lane: Lane, claim: slots.Claim) -> None:
+    def _launch(self, shard: int, lane: Lane, claim: slots.Claim, node: str) -> None:
         worker_id = self._generation + secrets.token_hex(6)
         try:
-            self._workers[worker_id] = _function_for(lane).remote(self._site, worker_id, lane, shard, address)
+            function = remote.function_for(lane, node if len(self._nodes) > 1 else None)
+            call = function.remote(self._site, worker_id, lane, shard, self._shards[shard].address)
         except Exception as error:  # Ray checks the resources and the runtime_env here.
-            claim.held -= 1
             self._tell(shard, CannotStart(lane=lane, cause=f"Ray refuses the task's resources: {error}"))
             return
-        self._spawn(self._see_out(shard, worker_id, lane, claim))
+        claim.held += 1
+        self._workers[worker_id] = _Worker(call, shard, claim, slots.node_needs(lane), placement.Seat(node))
+        self._spawn(self._see_out(worker_id, lane))
 
-    async def _see_out(self, shard: int, worker_id: str, lane: Lane, claim: slots.Claim) -> None:
+    async def _see_out(self, worker_id: str, lane: Lane) -> None:
+        worker, is_retiring = self._workers[worker_id], False
         try:
-            await self._workers[worker_id]
+            async for reference in worker.call:
+                if isinstance(said := await reference, remote.Parcel):
+                    await _shelve(said, worker.call)
+                is_retiring = said == remote.RETIRING
+            await worker.call.completed()
         except exceptions.RuntimeEnvSetupError as error:
-            self._tell(shard, CannotStart(lane=lane, cause=str(error)))
+            self._tell(worker.shard, CannotStart(lane=lane, cause=str(error)))
         except exceptions.RayError as error:
-            await self._report_death(shard, worker_id, _explain(error), isinstance(error, _INFRASTRUCTURE))
+            if not is_retiring:
+                await self._report_death(worker.shard, worker_id, error, worker.seat.node if worker.seat.host else None)
             if isinstance(error, exceptions.RayTaskError):
                 log.error("A worker failed outside its task: %s", error)
                 await asyncio.sleep(1)  # The next would probably fail at once, too.
         finally:
             del self._workers[worker_id]
-            claim.held -= 1
-            claim.waiting_since = time.monotonic()
+            offspring.orphan(worker_id)
+            worker.claim.held -= 1
+            worker.claim.waiting_since = time.monotonic()
             self.changed.set()
 
-    async def _report_death(self, shard: int, worker_id: str, cause: str, is_infrastructure: bool) -> None:
-        output = await remote.salvage(self._site, worker_id)
-        gone = Gone(worker_id=worker_id, cause=cause, is_infrastructure=is_infrastructure, last_output=output)
-        self._deaths[worker_id] = gone
+    async def _report_death(self, shard: int, worker_id: str, error: Exception | None, node: str | None) -> None:
+        remains = await remote.salvage(self._site, worker_id, node)
+        gone = self._deaths[worker_id] = _explain(worker_id, error, remains)
         if len(self._deaths) > _REMEMBERED_DEATHS:
             self._deaths.popitem(last=False)
         self._tell(shard, gone)
@@ -205,28 +270,33 @@ class Dispatcher:
         task.add_done_callback(self._tasks.discard)
 
 
-@lru_cache(maxsize=1024)
-def _function_for(lane: Lane) -> Any:
-    """Ray takes half as long again over a call that sets its own options."""
-    options: dict[str, Any] = {
-        "num_cpus": lane.num_cpus,
-        "num_gpus": lane.num_gpus,
-        "memory": lane.memory or None,
-        "accelerator_type": lane.accelerator_type,
-        "resources": dict(lane.resources),
-        "runtime_env": json.loads(lane.runtime_env) if lane.runtime_env else None,
-    }
-    return (remote.work_once if lane.isolated else remote.work).options(**options)
+async def _shelve(parcel: remote.Parcel, call: Any) -> None:
+    value: Any = await asyncio.to_thread(next, call, None)  # `anext` would fetch it to this node.
+    shelf.put(parcel.path, [value], parcel.size)
+    # Taking the receipt lets the worker go on. Without one, the value is the error that ended the worker.
+    await (await anext(call, value))
 
 
-def _explain(error: exceptions.RayError) -> str:
+def _gives_way(seated: slots.Claim, waiting: slots.Claim) -> bool:
+    """Idle workers always do. Busy ones do for a claim that has no worker at all, unless they outrank it."""
+    return not seated.wanted or (not waiting.held and seated.rank <= waiting.rank)
+
+
+def _explain(worker_id: str, error: Exception | None, remains: remote.Remains) -> Gone:
+    """With no error, the worker was an earlier dispatcher's."""
+    gone = partial(Gone, worker_id=worker_id, last_output=remains.output)
+    if error is None:
+        cause = "The worker was lost: Rayflow or its dispatcher stopped while the task ran."
+        return gone(cause=cause, is_infrastructure=True)
     if isinstance(error, _INFRASTRUCTURE):
-        return "The task's node was lost."
+        return gone(cause="The task's node was lost.", is_infrastructure=True)
     if isinstance(error, exceptions.OutOfMemoryError):
-        return "The task's node ran out of memory, and Ray killed the task."
+        return gone(cause="The task's node ran out of memory, and Ray killed the task.", is_out_of_memory=True)
     if isinstance(error, exceptions.RayTaskError):
-        return f"The worker failed:\n{error.traceback_str}"
-    return "The task's process died: it crashed, exited or was killed. Its log ends with its last output."
+        return gone(cause=f"The worker failed:\n{error.traceback_str}")
+    if remains.was_killed_for_memory:
+        return gone(cause="The task's process died just as the kernel killed one for memory.", is_out_of_memory=True)
+    return gone(cause="The task's process died: it crashed, exited or was killed. Its log ends with its last output.")
 
 
 async def serve(ready: Callable[[str], None], site: cluster.Site) -> None:
@@ -241,6 +311,12 @@ async def serve(ready: Callable[[str], None], site: cluster.Site) -> None:
             shelf.expire()
             if not site.is_fixed:
                 dispatcher.see_nodes(await asyncio.to_thread(ray.nodes))
+            if offspring.needs_sweep:
+                await asyncio.to_thread(offspring.sweep, is_own_ray=site.is_fixed)
+            wanted = await asyncio.to_thread(unmet_demand) if offspring.has_parents else set()
+            if wanted != dispatcher.wanted_by_ray:
+                dispatcher.wanted_by_ray = wanted
+                dispatcher.changed.set()
 
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(look_around())

@@ -126,6 +126,7 @@ def _supervise(parent: Parent, settings: Settings, secret: str, on_demand: bool)
         control_node=ray.get_runtime_context().get_node_id(),
         queue_limits={name: q.max_running for name, q in settings.queues.items() if q.max_running is not None},
         is_fixed=not settings.ray_address,
+        public_url=settings.public_url,
     )
     crew = coordinator.crew(site, settings, on_demand=on_demand)
     # For one run, a process just to watch the others would only slow the start.

@@ -9,6 +9,7 @@ import os
 import secrets
 import shlex
 import shutil
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,7 @@ _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RUNTIME_ENV_RETRY_TIMES": "1",  # Installers repeat their own requests, and a task has its own retries.
 }
 
 _SYSTEM_CONFIG = {
@@ -50,20 +52,42 @@ def local_ray(
 
     `folder` is for its sockets and logs, and is removed afterwards. Its path must be short.
     """
+    folder = folder or new_folder()
+    others = set(psutil.Process().children())
+    try:
+        with socket.socket() as closed:
+            # Ray's libraries ask the API server about actors. Unless they are refused at once, each waits 40 seconds.
+            closed.bind(("127.0.0.1", 0))
+            prepare_environment(token=secrets.token_hex(32))
+            os.environ["RAY_API_SERVER_ADDRESS"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
+            head = start_node(folder, num_cpus=num_cpus, num_gpus=num_gpus, resources=dict(resources or {}))
+            connect(head.address, namespace, _temp_dir=folder, _node_ip_address="127.0.0.1")
+            yield
+    finally:
+        # Nothing of Ray's is worth saving, and an orderly end takes it seconds.
+        _kill_trees([child for child in psutil.Process().children() if child not in others])
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def prepare_environment(token: str) -> None:
     assert "ray" not in sys.modules, "Ray reads its environment when it is imported."
     for inherited in ("RAY_ADDRESS", "RAY_AUTH_TOKEN_PATH", "RAY_REDIS_ADDRESS"):
         os.environ.pop(inherited, None)
-    os.environ.update(_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.update(_ENVIRONMENT, RAY_AUTH_TOKEN=token)
 
+
+def start_node(folder: str, head_address: str | None = None, **offers: Any) -> Any:
+    """Start a head node, or with an address a further node on this machine."""
     from ray._private import services
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
-    class QuietHead(Node):
+    class QuietNode(Node):
         def start_api_server(self, **_: object) -> None:
             pass
 
         def start_raylet(self, *args: Any, **kwargs: Any) -> None:
+            os.environ["RAY_ADDRESS"] = self.address  # A task's subprocess then joins this Ray, and starts no other.
             start = services.start_ray_process
             services.start_ray_process = lambda command, *rest, **options: start(_no_agent(command), *rest, **options)
             try:
@@ -71,27 +95,17 @@ def local_ray(
             finally:
                 services.start_ray_process = start
 
-    folder = folder or new_folder()
     parameters = RayParams(
         node_ip_address="127.0.0.1",
-        num_cpus=num_cpus,
-        num_gpus=num_gpus,
-        resources=dict(resources or {}),
+        gcs_address=head_address,
         temp_dir=folder,
         include_dashboard=False,
         include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=True,
-        _system_config=dict(_SYSTEM_CONFIG),  # type: ignore[arg-type]
+        _system_config=None if head_address else dict(_SYSTEM_CONFIG),  # type: ignore[arg-type]
+        **offers,
     )
-    others = set(psutil.Process().children())
-    try:
-        head = QuietHead(parameters, head=True, shutdown_at_exit=False, spawn_reaper=True)
-        connect(head.address, namespace, _temp_dir=folder, _node_ip_address="127.0.0.1")
-        yield
-    finally:
-        # Nothing of Ray's is worth saving, and an orderly end takes it seconds.
-        _kill_trees([child for child in psutil.Process().children() if child not in others])
-        shutil.rmtree(folder, ignore_errors=True)
+    return QuietNode(parameters, head=head_address is None, shutdown_at_exit=False, spawn_reaper=True)
 
 
 def _no_agent(raylet: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ from msgspec import Struct
 from rayflow.protocol.requests import Request, TriggerRun
 from rayflow.protocol.work import Assignment, Code, Fired, Job, JobResult, Message, Outcome, RunInfo, Trigger
 from rayflow.rules.lanes import Lane
+from rayflow.rules.placement import Seat
 
 # Worker to shard
 
@@ -44,7 +45,7 @@ class Next(Request[Work | None], frozen=True, kw_only=True):
 
     worker_id: str
     lane: Lane
-    host: str
+    seat: Seat
     report: Report | None = None
     leaving: bool = False  # It takes nothing more, except the callbacks of the attempt that it reports.
 
@@ -70,6 +71,12 @@ class Employed(Request[None], frozen=True, kw_only=True):
     """The reply to `Welcome`. The dispatcher says `Gone` of each of these workers that is, or that is not its own."""
 
     workers: list[str]
+    runs: list[int]  # The keys of those that have not ended.
+
+
+class Seated(Request[None], frozen=True, kw_only=True):
+    worker_id: str
+    seat: Seat
 
 
 class Demand(Request[None], frozen=True, kw_only=True):
@@ -80,6 +87,7 @@ class Demand(Request[None], frozen=True, kw_only=True):
 
 class PoolSlots(Request[None], frozen=True, kw_only=True):
     slots: dict[str, int]
+    teams: dict[str, str]  # By pool.
 
 
 class Kill(Request[None], frozen=True, kw_only=True):
@@ -103,6 +111,7 @@ class Welcome(Request[None], frozen=True, kw_only=True):
 
 class Capacity(Request[None], frozen=True, kw_only=True):
     resources: dict[str, float]
+    nodes: list[dict[str, int]]  # What each has, as `slots.amounts`.
 
 
 class Allowance(Request[None], frozen=True, kw_only=True):
@@ -112,12 +121,19 @@ class Allowance(Request[None], frozen=True, kw_only=True):
     stuck: bool = False
 
 
+class Vacate(Request[None], frozen=True, kw_only=True):
+    """These workers, and no others, are in the way of a larger one, and must go when they have nothing in hand."""
+
+    workers: frozenset[str]
+
+
 class Gone(Request[None], frozen=True, kw_only=True):
     """A worker's process has ended without returning."""
 
     worker_id: str
     cause: str
-    is_infrastructure: bool
+    is_infrastructure: bool = False
+    is_out_of_memory: bool = False
     last_output: list[LogChunk] = []
 
 

@@ -3,28 +3,39 @@
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
+
+from rayflow.rules import scratch
 
 MAX_IDLE_SECONDS = 600
 
 
 class Shelf:
-    """Every value also has a durable copy, so any reference may be dropped at any time."""
+    """Scratch values stay until they are dropped. The others have durable copies, and may go at any time."""
 
     def __init__(self) -> None:
         self.max_bytes = 0
         self._lock = threading.Lock()
         self._bytes = 0
         self._entries: OrderedDict[str, tuple[Any, int, float]] = OrderedDict()  # The longest unused first.
+        self._scratch: dict[int, dict[str, tuple[Any, int]]] = {}  # By run key.
 
     def put(self, path: str, reference: Any, size: int) -> None:
         with self._lock:
-            self._entries[path] = reference, size, time.monotonic()
-            self._bytes += size
+            if origin := scratch.origin(path):
+                of_run = self._scratch.setdefault(origin[0], {})
+                self._bytes += size - of_run.get(path, (None, 0))[1]
+                of_run[path] = reference, size
+            else:
+                self._bytes += size - self._entries.pop(path, (None, 0))[1]
+                self._entries[path] = reference, size, time.monotonic()
         self.expire()
 
     def get(self, path: str) -> Any:
         with self._lock:
+            if origin := scratch.origin(path):
+                return self._scratch.get(origin[0], {}).get(path, (None, 0))[0]
             reference, size, _ = self._entries.pop(path, (None, 0, 0))
             if reference is not None:
                 self._entries[path] = reference, size, time.monotonic()
@@ -34,6 +45,11 @@ class Shelf:
         with self._lock:
             for path in [path for path in self._entries if path.startswith(prefix)]:
                 self._bytes -= self._entries.pop(path)[1]
+
+    def drop_scratch(self, has_ended: Callable[[int], bool]) -> None:
+        with self._lock:
+            for run_key in list(filter(has_ended, self._scratch)):
+                self._bytes -= sum(size for _, size in self._scratch.pop(run_key).values())
 
     def expire(self) -> None:
         with self._lock:

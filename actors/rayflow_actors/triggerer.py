@@ -34,6 +34,7 @@ class _Running:
 
 class Triggerer:
     def __init__(self, site: cluster.Site) -> None:
+        site.prepare_process()
         self._site = site
         self._host = TriggerHost(Checkouts(Files(site.storage_url), site.node_folder / "code"))
         self._loop = asyncio.get_running_loop()

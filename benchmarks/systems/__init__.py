@@ -3,6 +3,7 @@
 from benchmarks.systems.airflow import Airflow
 from benchmarks.systems.bare_ray import BareRay
 from benchmarks.systems.base import System
+from benchmarks.systems.dagster import Dagster
 from benchmarks.systems.rayflow import RayflowOnPostgres, RayflowOnSqlite
 from benchmarks.systems.temporal import Temporal
 
@@ -11,5 +12,6 @@ SYSTEMS: dict[str, type[System]] = {
     "rayflow-sqlite": RayflowOnSqlite,
     "ray": BareRay,
     "temporal": Temporal,
+    "dagster": Dagster,
     "airflow": Airflow,
 }

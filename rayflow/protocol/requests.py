@@ -39,7 +39,10 @@ class Spill(Protocol):
         """A durable folder, for fsspec, that all tries of the instance share. It may not exist yet."""
 
     def write(self, frames: Sequence[bytes | memoryview], /, keep: Keep = "run") -> str:
-        """Store the frames, joined, under a new path, and return that once they are as durable as `keep` asks."""
+        """Store the frames, joined, under a new path, and return that once they are as durable as `keep` asks.
+
+        Scratch frames are not copied until the next `PushXCom` or the attempt's end, and must not change before.
+        """
 
     def read(self, path: str, start: int = 0, end: int | None = None, /) -> memoryview:
         """Return a range of what was stored. It may be read-only memory that other processes share.

@@ -21,7 +21,9 @@ class Memo(Struct, frozen=True, omit_defaults=True):
     """What only some instances have to remember."""
 
     losses: int = 0
+    memory: int = 0  # What it asks for since it ran out of memory.
     # Of the try in progress:
+    has_missed: bool = False  # The cache has been asked.
     reschedules: int = 0
     resume: bytes | None = None
     deferred: Deferred | None = None
@@ -67,7 +69,7 @@ class Instance:
     @property
     def is_mid_try(self) -> bool:
         """Whether its next attempt goes on with the current try."""
-        return self.memo.resume is not None or self.memo.reschedules > 0
+        return self.memo.resume is not None or self.memo.reschedules > 0 or self.memo.has_missed
 
     def below(self, path: MapPath, map_index: int) -> Instance:
         """One of the instances that this placeholder stands for."""

@@ -25,6 +25,13 @@ class Lane(Struct, frozen=True, array_like=True, cache_hash=True):
     isolated: bool = False  # A new process for each attempt.
     pools: tuple[tuple[str, int], ...] = ()
     is_backfill: bool = False
+    warm: str | None = None  # The kind of task that its processes are kept for.
+    team: str | None = None  # Only where it matters: teams share no warm process, and not every pool.
+
+    @property
+    def has_own_process(self) -> bool:
+        """Whether its workers' processes serve no other lane, before or after."""
+        return self.isolated or self.warm is not None
 
 
 # These two hold none of Ray's resources and have limits of their own: a full cluster does not delay an alert, and
@@ -33,6 +40,8 @@ JOBS = Lane("(callbacks)")
 SENSOR_QUEUE = "(sensors)"
 OWN_LIMITS = {JOBS.queue: 4, SENSOR_QUEUE: 32}
 
+MAX_PRIORITY = 1000  # Of a team or a queue, either way from 0.
+
 
 def lane_for(task: "TaskSpec", queue: "Queue") -> Lane:
     asked = task.resources
@@ -40,11 +49,11 @@ def lane_for(task: "TaskSpec", queue: "Queue") -> Lane:
     num_gpus = _either(asked.num_gpus, queue.num_gpus)
     environment = json.dumps(runtime_env, sort_keys=True) if runtime_env else None
     # CUDA gives memory back only when its process ends.
-    isolated = num_gpus > 0 or _either(asked.isolated, queue.isolated)
+    isolated = asked.warm is None and (num_gpus > 0 or _either(asked.isolated, queue.isolated))
     pools = tuple(sorted(task.pools.items()))
     asks_for_resources = asked.num_cpus or num_gpus or asked.memory or asked.accelerator_type or asked.custom
     if task.sensor and task.queue == "default" and not asks_for_resources:
-        return Lane(SENSOR_QUEUE, runtime_env=environment, isolated=isolated, pools=pools)
+        return Lane(SENSOR_QUEUE, runtime_env=environment, isolated=isolated, pools=pools, warm=asked.warm)
     return Lane(
         task.queue,
         _either(asked.num_cpus, queue.num_cpus),
@@ -55,7 +64,22 @@ def lane_for(task: "TaskSpec", queue: "Queue") -> Lane:
         environment,
         isolated,
         pools,
+        warm=asked.warm,
     )
+
+
+def probe_lane(lane: Lane, default: "Queue") -> Lane | None:
+    """Where to look for a cached result first, if a worker of the task's own lane is dearer than an ordinary one."""
+    is_large = lane.num_cpus > default.num_cpus or lane.memory > default.memory
+    if is_large or lane.has_own_process or lane.accelerator_type or lane.resources:
+        return Lane("default", default.num_cpus, memory=default.memory, runtime_env=lane.runtime_env)
+    return None
+
+
+def rank_of(*, is_backfill: bool, team: int, queue: int, weight: int) -> int:
+    """One number for who goes first: live runs, then by the team's priority, the queue's and the task's."""
+    tier = (-is_backfill * 2**12 + team) * 2**12 + queue
+    return tier * 2**34 + max(-(2**32), min(weight, 2**32))
 
 
 @lru_cache(4096)

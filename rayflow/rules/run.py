@@ -27,6 +27,7 @@ from rayflow.protocol.work import (
     Deferred,
     Failed,
     Fired,
+    Missed,
     Outcome,
     Rescheduled,
     RunInfo,
@@ -73,7 +74,7 @@ def callback_event(instance: Instance) -> CallbackEvent | None:
     return event if event in instance.node.task.callbacks else None
 
 
-def assignment(instance: Instance, code: Code, run: RunInfo) -> Assignment:
+def assignment(instance: Instance, code: Code, run: RunInfo, is_probe: bool = False) -> Assignment:
     """The latest attempt of an instance, as a worker is told of it."""
     assert instance.attempt_id is not None and instance.started_at is not None
     return Assignment(
@@ -89,6 +90,7 @@ def assignment(instance: Instance, code: Code, run: RunInfo) -> Assignment:
         reschedules=instance.memo.reschedules,
         resume=instance.memo.resume,
         fired=instance.memo.fired,
+        is_probe=is_probe,
     )
 
 
@@ -147,6 +149,8 @@ class Run:
         if not instance.is_mid_try:
             instance.try_number += 1
             instance.started_at, instance.ended_at, instance.error = now, None, None
+        elif instance.memo.resume is None and not instance.memo.reschedules:
+            instance.started_at = now  # Only a probe came before, and the wait since is no part of the try's time.
         instance.attempt_id, instance.worker_id = attempt_id, worker_id
         self._move(instance, State.RUNNING)
 
@@ -160,6 +164,9 @@ class Run:
                 if lengths or skip:
                     instance.memo = Memo(lengths=lengths, skip=skip)
                     self._leave_out(instance)
+            case Missed():
+                instance.memo = replace(memo, has_missed=True)
+                self._schedule(instance, now)
             case Skipped():
                 self._finish(instance, State.SKIPPED, now)
             case Failed(error=error, may_retry=may_retry, retry_delay=delay):
@@ -241,7 +248,7 @@ class Run:
             seed = f"{self.graph.spec.dag_id}#{instance.task_id}#{instance.map_index}"
             delay = retry_delay(instance.node.task.retry, try_number=instance.try_number, seed=seed)
         instance.state, instance.ended_at, instance.error = State.FAILED, now, error
-        instance.memo = Memo(losses=instance.memo.losses)
+        instance.memo = Memo(losses=instance.memo.losses, memory=instance.memo.memory)
         self._changes.superseded.append(copy(instance))
         self._move(instance, State.UP_FOR_RETRY, now + delay)
 

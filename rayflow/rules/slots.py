@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rayflow.rules.lanes import Lane
@@ -41,11 +41,15 @@ def backfill_limits(claims: Iterable["Claim"], capacity: Amounts) -> dict[str, i
     return limits
 
 
-def impossible(lane: Lane, nodes: Sequence[Amounts], pools: Mapping[str, int]) -> str | None:
-    """Why the lane could not get a worker even if nothing else ran."""
+def impossible(
+    lane: Lane, nodes: Collection[Amounts], pools: Mapping[str, int], teams: Mapping[str, str] | None = None
+) -> str | None:
+    """Why the lane could not get a worker even if nothing else ran. `teams` own pools."""
     for name, slots in lane.pools:
         if name not in pools:
             return f"there is no pool {name!r} (add it under [pools] in rayflow.toml)"
+        if teams and teams.get(name, lane.team) != lane.team:
+            return f"pool {name!r} belongs to team {teams[name]!r}, and the DAG does not"
         if 0 <= pools[name] < slots:
             return f"it needs {slots} of the slots of pool {name!r}, which has {pools[name]}"
     wanted = node_needs(lane)
@@ -58,12 +62,16 @@ def impossible(lane: Lane, nodes: Sequence[Amounts], pools: Mapping[str, int]) -
 def _describe(name: str, amount: int) -> str:
     count = amount / UNIT
     if name == "memory":
-        return f"{count / 2**30:.3g} GiB of memory"
+        return f"{describe_memory(count)} of memory"
     if name in ("CPU", "GPU"):
         return f"{count:g} {name}{'' if count == 1 else 's'}"
     if name.startswith("accelerator_type:"):
         return f"an accelerator of type {name.partition(':')[2]}"
     return f"{count:g} of the resource {name!r}"
+
+
+def describe_memory(size: float) -> str:
+    return f"{size / 2**30:.4g} GiB" if size >= 2**30 else f"{size / 2**20:.4g} MiB"
 
 
 def explain_full(name: str) -> str:
@@ -85,6 +93,12 @@ class Claim:
     held: int = 0  # Workers that it has been given.
     rank: int = 0
     waiting_since: float = 0  # When it last gave a worker back, or began to want one.
+    most: tuple[int, str] | None = None  # How many the nodes could hold at all, and what they lack for more.
+
+    @property
+    def turn(self) -> tuple[int, bool, float]:
+        """The lowest is served first."""
+        return -self.rank, self.held > 0, self.waiting_since
 
 
 @dataclass(slots=True)
@@ -113,7 +127,7 @@ def share_out(claims: Sequence[Claim], capacity: Amounts) -> dict[Claim, Share]:
         rank, dealt, _, since, at = heapq.heappop(turns)
         claim = claims[at]
         share = shares[claim]
-        share.short_of = _take(undealt, claim.needs)
+        share.short_of = claim.most[1] if claim.most and dealt >= claim.most[0] else _take(undealt, claim.needs)
         if share.short_of is None:
             share.target = dealt = dealt + 1
             if dealt > claim.held:

@@ -110,11 +110,17 @@ def move(instances: list[Instance], graph: Graph, logical_date: datetime | None,
     return kept
 
 
-def clear(run: Run, chosen: Collection[Instance], now: datetime, changes: Changes) -> list[Instance]:
-    """Make the chosen instances run again, with a fresh set of retries."""
+def clear(
+    run: Run,
+    chosen: Collection[Instance],
+    now: datetime,
+    changes: Changes,
+    reason: str = "It was cleared before it ended.",
+) -> list[Instance]:
+    """Make the chosen instances run again, with a fresh set of retries. Tries that this cuts short get the `reason`."""
     for instance in chosen:
-        if instance.try_number and instance.started_at and (instance.ended_at is None or _is_unarchived(instance)):
-            changes.superseded.append(_ended_copy(instance, now))
+        if has_current_try(instance):
+            changes.superseded.append(_ended_copy(instance, now, reason))
         changes.wiped.append(instance)
         changes.changed[instance] = None
         instance.state = State.RESTARTING if instance.state in (State.RUNNING, State.RESTARTING) else None
@@ -132,15 +138,19 @@ def clear(run: Run, chosen: Collection[Instance], now: datetime, changes: Change
     return list(kept)
 
 
+def has_current_try(instance: Instance) -> bool:
+    return bool(instance.try_number and instance.started_at and (instance.ended_at is None or _is_unarchived(instance)))
+
+
 def _is_unarchived(instance: Instance) -> bool:
     """A try that failed and awaits its retry is among the earlier tries already."""
     return instance.state in (State.SUCCESS, State.FAILED, State.SKIPPED) and instance.attempt_id is not None
 
 
-def _ended_copy(instance: Instance, now: datetime) -> Instance:
+def _ended_copy(instance: Instance, now: datetime, reason: str) -> Instance:
     ended = copy(instance)
     if ended.ended_at is None:
-        ended.state, ended.ended_at, ended.error = State.FAILED, now, "It was cleared before it ended."
+        ended.state, ended.ended_at, ended.error = State.FAILED, now, reason
     return ended
 
 

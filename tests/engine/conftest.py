@@ -6,10 +6,16 @@ SETTINGS = """
     num_cpus = 2
     num_gpus = 2
     stop_grace = 2
+    warm_idle = 4
+    team_priorities = { research = 1 }
     resources = { licence = 1 }
 
     [queues.gpu]
     num_gpus = 1
+
+    [queues.urgent]
+    num_gpus = 2
+    priority = 5
 
     [queues.licensed]
     resources = { licence = 1 }

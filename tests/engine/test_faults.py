@@ -39,15 +39,16 @@ def wait_for_recovery(server, role, victims):
 @pytest.mark.parametrize("role", ["Shard", "Coordinator", "Triggerer", "parser", "server"])
 def test_a_running_task_survives_the_death_of(play, role):
     play.dag_id += role
-    play.start(f"{LONG_TASK}\n            after(long())")
-    play.notes(1)
+    waiter = "Waiter(task_id='wait')" if role == "Triggerer" else ""  # The triggerer starts when it is first needed.
+    play.start(f"{GATE_TRIGGER}{LONG_TASK}\n            after(long())\n            {waiter}")
+    until(lambda: "long began" in play.notes())
     victims = kill(play.server, role)
     play.open()
-    play.notes(2)
+    until(lambda: "after done" in play.notes())
     wait_for_recovery(play.server, role, victims)
 
     assert play.finish() == "success"
-    assert play.notes() == ["long began", "after done"]
+    assert [note for note in play.notes() if note not in ("deferring", "resumed")] == ["long began", "after done"]
 
 
 def test_a_frozen_shard_is_replaced_and_cannot_write_when_it_thaws(play):

@@ -9,7 +9,7 @@ import pytest
 from rayflow.protocol.work import Deferred, Failed, Fired, Rescheduled, Skipped, Succeeded
 from rayflow.rules import surgery
 from rayflow.rules.graph import Graph
-from rayflow.rules.run import Run, first_instances
+from rayflow.rules.run import Changes, Run, first_instances
 from rayflow.spec import DagSpec, FixedLength, GroupSpec, RetrySpec, TaskSpec, XComLength
 from rayflow.states import FAILURES, FINISHED, DagRunState, TriggerRule
 from rayflow.states import TaskInstanceState as State
@@ -159,7 +159,7 @@ def test_a_run_that_is_cleared_whole_ends_again(seed):
     for _ in range(100):
         driver = Driver(random_graph(dice), dice)
         driver.play_to_the_end()
-        instances, changes = surgery.clear(driver.run, list(driver.run.instances), NOW)
+        instances = surgery.clear(driver.run, list(driver.run.instances), NOW, changes := Changes())
         assert all(one.state is None for one in instances)
 
         driver.begin(Run(driver.graph, instances, changes=changes))

@@ -8,6 +8,7 @@ import pytest
 from rayflow.rules.admission import Admission, Gate, Ticket
 from rayflow.rules.lanes import Lane
 from rayflow.rules.pacing import Pace
+from rayflow.rules.placement import Floor, Seat, most
 from rayflow.rules.slots import Claim, amounts, impossible, share_out
 
 CPU, GPU = Lane("default"), Lane("gpu")
@@ -117,3 +118,23 @@ def test_only_brief_attempts_hold_new_workers_back(seconds, is_held):
             pace.ended(attempt, now=seconds)
 
     assert (pace.holds_until(now=0, cpus=2) is not None) == is_held
+
+
+def test_what_the_nodes_cannot_hold_is_not_kept_for_a_lane():
+    rare, common = Claim({"GPU": 1}, wanted=9, most=(2, "GPU")), Claim({"GPU": 1}, wanted=9)
+    shares = share_out([rare, common], {"GPU": 8})
+
+    assert (shares[rare].launch, shares[common].launch) == (2, 6)
+
+
+def test_free_gpus_on_different_nodes_or_cards_do_not_add_up():
+    two, one, half = amounts({"GPU": 2}), amounts({"GPU": 1}), amounts({"GPU": 0.5})
+    halves = [(half, Seat("b", gpus=(gpu,))) for gpu in "01"]
+    floor = Floor({"a": two, "b": two}, [(one, Seat("a", gpus=("0",))), *halves])
+
+    assert (floor.book(two), floor.book(one), floor.book(one)) == (None, "a", None)
+    assert floor.nearest(one) == ("b", ["GPU"])
+    assert floor.book(half) == "b"
+    floor.keep("b", ["GPU"])
+    assert floor.book(half) is None
+    assert most(amounts({"GPU": 0.6}), [two, two]) == (4, "GPU")

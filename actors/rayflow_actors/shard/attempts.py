@@ -11,18 +11,22 @@ from rayflow.protocol.work import (
     Deferred,
     Failed,
     JobResult,
+    Missed,
     Outcome,
     Succeeded,
     TaskCallback,
 )
+from rayflow.rules import placement, slots
 from rayflow.rules.instances import Instance
 from rayflow.rules.run import assignment, callback_event
 from rayflow.states import TaskInstanceState as State
-from rayflow_actors.messages import LogChunk, LogPlace, Work
+from rayflow_actors import cluster
+from rayflow_actors.messages import Gone, LogChunk, LogPlace, RunEnded, Work
 from rayflow_actors.shard import assets
 from rayflow_actors.shard.desk import Desk, key_in, now, storable, token_for
 from rayflow_actors.shard.jobs import Jobs
 from rayflow_actors.shard.live import Caller, LiveRun
+from rayflow_actors.shard.queues import Queues
 from rayflow_actors.shard.runs import Runs
 from rayflow_storage import approvals, instances, logs, xcoms
 from rayflow_storage.jobs import JobRow
@@ -42,7 +46,9 @@ class Errand:
 
 
 class Attempts:
-    def __init__(self, desk: Desk, runs: Runs, jobs: Jobs) -> None:
+    def __init__(self, desk: Desk, runs: Runs, jobs: Jobs, queues: Queues) -> None:
+        self.nodes: list[dict[str, int]] = []
+        self._queues = queues
         self.starts, self.lag_seconds = 0, 0.0
         self._desk = desk
         self._runs = runs
@@ -57,7 +63,7 @@ class Attempts:
         return self.resume(live, instance)
 
     def resume(self, live: LiveRun, instance: Instance) -> Attempt:
-        order = assignment(instance, live.code, live.info)
+        order = assignment(instance, live.code, live.info, self._queues.is_probe(instance))
         place = LogPlace(live.row.key, order.task_id, order.map_index, order.try_number, key_in(order.attempt_id))
         return Attempt(Work(order.attempt_id, place, order), live, instance)
 
@@ -106,15 +112,17 @@ class Attempts:
             self._record(duty.live, duty.instance, result)
         return self._wind_up(duty)
 
-    def lose(self, duty: Attempt | Errand, cause: str, is_infrastructure: bool) -> None:
+    def lose(self, duty: Attempt | Errand, news: Gone) -> None:
         if isinstance(duty, Errand):
-            self._jobs.crashed(duty.row, cause)
+            self._jobs.crashed(duty.row, news.cause)
             return
         if self._is_current(duty):
-            if is_infrastructure:
-                duty.live.run.lose(duty.instance, cause, now())
+            if self._queues.is_probe(duty.instance):
+                self._record(duty.live, duty.instance, Missed())  # The task itself had not begun.
+            elif news.is_infrastructure:
+                duty.live.run.lose(duty.instance, news.cause, now())
             else:
-                duty.live.run.report(duty.instance, Failed(error=cause), now())
+                self._record(duty.live, duty.instance, Failed(error=news.cause, is_out_of_memory=news.is_out_of_memory))
         if callback := self._wind_up(duty):
             self._jobs.queue(callback)
 
@@ -136,6 +144,15 @@ class Attempts:
 
     def _record(self, live: LiveRun, instance: Instance, outcome: Outcome) -> None:
         desk, moment = self._desk, now()
+        if isinstance(outcome, Failed):
+            if outcome.lost_scratch:
+                if (refusal := self._runs.remake(live, instance, outcome.lost_scratch)) is None:
+                    return
+                outcome = replace(outcome, error=f"A scratch input is gone. {refusal}", may_retry=False)
+            elif outcome.is_out_of_memory and self._queues.is_probe(instance):
+                outcome = Missed()
+            elif outcome.is_out_of_memory:
+                outcome = replace(outcome, error=f"{outcome.error.rstrip()}\n{self._run_out(live, instance)}")
         for key, value in outcome.xcoms.items():
             xcoms.save(desk.batch, instances.key_of(live.row.key, instance), key, value, moment)
         if outcome.rendered or outcome.map_label:
@@ -153,8 +170,21 @@ class Attempts:
                 approvals.ask(desk.batch, live.row.key, instance, question, moment)
         live.run.report(instance, outcome, moment)
 
+    def _run_out(self, live: LiveRun, instance: Instance) -> str:
+        """Let an instance that is out of memory ask for more, if it wants to. Returns what to say of that."""
+        lane = self._queues.lane(live, instance)
+        factor = instance.node.task.resources.memory_growth or 1
+        grown = placement.grown_memory(slots.node_needs(lane), factor, self.nodes)
+        said = f"Out of memory: the task had asked for {slots.describe_memory(lane.memory)}."
+        if grown <= lane.memory or instance.try_number > instance.max_tries:
+            return said
+        instance.memo = replace(instance.memo, memory=grown)
+        return f"{said} A retry asks for {slots.describe_memory(grown)}."
+
     def _wind_up(self, attempt: Attempt) -> JobRow | None:
         live, instance = attempt.live, attempt.instance
+        if live.row.ended_at:
+            self._desk.tell(cluster.DISPATCHER, RunEnded(run_key=live.row.key))  # It may have left values since.
         if instance.state is State.RESTARTING:
             live.run.restart(instance, now())
         live.run.touch(instance)  # Even unchanged, it now lets go of its limits.

@@ -17,6 +17,7 @@ from rayflow_storage.runs import RunRow
 @dataclass(eq=False, slots=True)
 class LiveDag:
     is_paused: bool
+    team: str | None
     runs: dict[str, LiveRun] = field(default_factory=dict)  # By run id.
     queued: dict[LiveRun, None] = field(default_factory=dict)
     running: dict[LiveRun, None] = field(default_factory=dict)

@@ -9,12 +9,10 @@ from msgspec.structs import replace
 from rayflow.rules.admission import Admission, Gate, Ticket
 from rayflow.rules.graph import Node
 from rayflow.rules.instances import Instance
-from rayflow.rules.lanes import Lane, lane_for
+from rayflow.rules.lanes import Lane, lane_for, probe_lane, rank_of
 from rayflow.settings import Settings
 from rayflow.states import TaskInstanceState as State
 from rayflow_actors.shard.live import LiveRun
-
-_BACKFILL_RANK = -(2**62)  # Added, so that live runs go first.
 
 
 class Queues:
@@ -28,13 +26,30 @@ class Queues:
         self._lanes: WeakKeyDictionary[Node, Lane] = WeakKeyDictionary()
         self._shared = lru_cache(4096)(lambda lane: lane)  # Equal lanes are then one object, and compare at once.
 
-    def lane(self, live: LiveRun, node: Node) -> Lane:
+    def lane(self, live: LiveRun, instance: Instance) -> Lane:
+        """That of its next attempt, or of the one that is running."""
+        lane = self._probe_lane(instance) or self._own_lane(instance.node)
+        if instance.memo.memory and not self.is_probe(instance):
+            lane = self._shared(replace(lane, memory=instance.memo.memory))
+        if live.dag.team and (lane.pools or lane.warm):
+            lane = self._shared(replace(lane, team=live.dag.team))
+        return self._shared(replace(lane, is_backfill=True)) if live.row.backfill_id else lane
+
+    def is_probe(self, instance: Instance) -> bool:
+        return self._probe_lane(instance) is not None
+
+    def _probe_lane(self, instance: Instance) -> Lane | None:
+        if not instance.node.task.cached or instance.is_mid_try:
+            return None
+        return probe_lane(self._own_lane(instance.node), self._settings.queues["default"])
+
+    def _own_lane(self, node: Node) -> Lane:
         if (lane := self._lanes.get(node)) is None:
             queue = self._settings.queues.get(node.task.queue)
             # A queue can be taken out of the settings after its DAG was stored. Its tasks then wait, and say so.
             lane = lane_for(node.task, queue) if queue else Lane(node.task.queue, resources=((node.task.queue, 1),))
             lane = self._lanes[node] = self._shared(lane)
-        return self._shared(replace(lane, is_backfill=True)) if live.row.backfill_id else lane
+        return lane
 
     def ticket(self, instance: Instance) -> Ticket[Instance] | None:
         return self._tickets[instance][0] if instance in self._tickets else None
@@ -48,10 +63,10 @@ class Queues:
             self._hold(instance, ())
 
         is_ready = instance.state is State.SCHEDULED and live.may_start_tasks and not in_worker
+        if (ticket := self.ticket(instance)) and not (is_ready and ticket.lane == self.lane(live, instance)):
+            self.admission.withdraw(self._tickets.pop(instance)[0])
         if is_ready and instance not in self._tickets:
             self._offer(live, instance)
-        elif not is_ready and instance in self._tickets:
-            self.admission.withdraw(self._tickets.pop(instance)[0])
 
     def take(self, lane: Lane) -> tuple[LiveRun, Instance] | None:
         ticket = self.admission.take(lane)
@@ -62,12 +77,13 @@ class Queues:
         return self._tickets.pop(ticket.item)[1], ticket.item
 
     def _offer(self, live: LiveRun, instance: Instance) -> None:
-        node, lane = instance.node, self.lane(live, instance.node)
+        node, lane = instance.node, self.lane(live, instance)
         # A priority mostly counts a task's descendants. Between DAGs that would let a big one starve a small one,
         # so it decides only in pools, where people ask for it. Elsewhere the weights that they wrote do.
-        rank = node.task.priority if lane.pools else live.run.graph.weight
-        if lane.is_backfill:
-            rank += _BACKFILL_RANK
+        weight = node.task.priority if lane.pools else live.run.graph.weight
+        queue = self._settings.queues.get(node.task.queue)
+        team = self._settings.team_priorities.get(live.dag.team or "", 0)
+        rank = rank_of(is_backfill=lane.is_backfill, team=team, queue=queue.priority if queue else 0, weight=weight)
         order = live.row.key, -node.task.priority, node.position, instance.map_index
         gates = tuple(gate for gate in self._gates_of(live, instance) if instance not in gate.holders)
         ticket = Ticket(instance, lane, rank, live.row.dag_id, order, gates)

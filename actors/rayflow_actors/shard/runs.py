@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from rayflow.errors import NotFound
 from rayflow.protocol.work import DagCallback
-from rayflow.rules import alerts, surgery
+from rayflow.rules import alerts, scratch, surgery
 from rayflow.rules.graph import Graph
 from rayflow.rules.instances import Instance
 from rayflow.rules.run import Changes, Run, first_instances
@@ -97,12 +97,28 @@ class Runs:
         """Go on with instances that have been changed by hand. A run that had ended is queued again."""
         row = live.row
         live.run = self._rules(graph, reworked, changes)
-        row.clear_number, row.error = row.clear_number + 1, None
+        row.clear_number, row.error, row.remade = row.clear_number + 1, None, None
         if row.ended_at:
             row.state, row.queued_at, row.started_at, row.ended_at = DagRunState.QUEUED, now(), None, None
             row.ignores_pause, row.backfill_id = False, None
         self._take_up(live)
         self.save(live)
+
+    def remake(self, live: LiveRun, consumer: Instance, path: str) -> str | None:
+        """Run again what made a lost scratch value, and all after it. Else say why that cannot be done."""
+        run_key, producer = scratch.origin(path) or (None, "")
+        row, remade = live.row, live.row.remade or {}
+        if run_key != row.key or consumer not in (chosen := scratch.affected(live.run, producer)):
+            return "Only a task that is upstream in the same run can be run again for its scratch value."
+        if row.error:
+            return "The run is being stopped, so it is not made again."
+        if remade.get(producer, 0) >= scratch.REMAKES:
+            return f"Task {producer!r} has run again {scratch.REMAKES} times for that. Let it store its value instead."
+        changes = live.run.take_changes()
+        self.rework(live, live.run.graph, scratch.remake(live.run, chosen, producer, now(), changes), changes)
+        row.remade = remade | {producer: remade.get(producer, 0) + 1}
+        self.save(live)
+        return None
 
     def amend(self, live: LiveRun, amended: list[Instance], changes: Changes) -> None:
         """Like `rework`, except that a run which is not running and has nothing left to run only takes its verdict."""
@@ -126,7 +142,10 @@ class Runs:
         return LiveRun(row, version.code, self._rules(graph, of, changes), self._live_dag(row.dag_id))
 
     def _live_dag(self, dag_id: str) -> LiveDag:
-        return self.dags.get(dag_id) or LiveDag(self._desk.dag(dag_id).is_paused)
+        if live_dag := self.dags.get(dag_id):
+            return live_dag
+        dag = self._desk.dag(dag_id)
+        return LiveDag(dag.is_paused, dag.team)
 
     def _take_up(self, live: LiveRun) -> LiveRun:
         row = live.row
@@ -152,8 +171,8 @@ class Runs:
         live_dag = self.dags.get(dag.dag_id)
         if live_dag is None:
             return
-        if live_dag.is_paused != dag.is_paused:
-            live_dag.is_paused = dag.is_paused
+        if (live_dag.is_paused, live_dag.team) != (dag.is_paused, dag.team):
+            live_dag.is_paused, live_dag.team = dag.is_paused, dag.team
             self.to_refollow |= live_dag.running
         moment = now()
         room = 0 if dag.is_paused else max_active_runs - len(live_dag.running) + len(live_dag.backfilling)

@@ -27,6 +27,7 @@ from rayflow_actors.shard.waits import Waits
 from rayflow_actors.shard.workers import Workers
 from rayflow_actors.wire import Call
 from rayflow_storage import asset_events, instances, jobs, pools, runs, xcoms
+from rayflow_storage.ownership import Ownership
 
 # Ten thousand DAGs may be due in the same second, and workers should not wait for them all.
 _TIMERS_PER_TURN = 500
@@ -40,7 +41,7 @@ class Scheduler:
         self.jobs = Jobs(desk)
         self.runs = Runs(desk, self.jobs)
         self.queues = Queues(desk.settings)
-        self.attempts = Attempts(desk, self.runs, self.jobs)
+        self.attempts = Attempts(desk, self.runs, self.jobs, self.queues)
         self.workers = Workers(desk, self.queues, self.jobs, self.attempts)
         self.waits = Waits(desk, self.runs)
         self._past = Past(desk, self.runs)
@@ -90,8 +91,9 @@ class Scheduler:
         }
         self._orders |= self.by_hand
         self._news: dict[type, Callable[[Any], object]] = {
-            messages.Welcome: self.workers.welcome,
-            messages.Capacity: lambda news: setattr(self.workers, "capacity", news.resources),
+            messages.Welcome: self._welcome,
+            messages.Capacity: self._see_capacity,
+            messages.Vacate: self.workers.vacate,
             commands.SetManyPaused: orders.set_many_paused,
             messages.Gone: self.workers.gone,
             messages.Allowance: self.workers.allow,
@@ -210,6 +212,14 @@ class Scheduler:
         self.queues.follow(live, instance, in_worker=self.workers.has(instance))
         self.waits.follow(live, instance)
 
+    def _welcome(self, news: messages.Welcome) -> None:
+        self.workers.welcome(news)
+        keys = [live.row.key for dag in self.runs.dags.values() for live in dag.runs.values()]
+        self.desk.tell(cluster.DISPATCHER, messages.Employed(workers=self.workers.busy, runs=keys))
+
+    def _see_capacity(self, news: messages.Capacity) -> None:
+        self.workers.capacity, self.attempts.nodes = news.resources, news.nodes
+
     def _why(self, request: commands.Why) -> list[commands.Waiting]:
         live = self.runs.live(request.dag_id, request.run_id)
         return list(why.explain(request, live, self.queues, self.workers)) if live else []
@@ -233,7 +243,8 @@ class Scheduler:
         desk.to_review |= dict.fromkeys(filter(desk.owns, dag_ids))
 
     def _tell_pools(self) -> None:
-        self.desk.tell(cluster.DISPATCHER, messages.PoolSlots(slots=pools.slots(self.desk.connection)))
+        slots, teams = pools.slots(self.desk.connection), Ownership.read(self.desk.connection).pools
+        self.desk.tell(cluster.DISPATCHER, messages.PoolSlots(slots=slots, teams=teams))
 
     def _close_if_idle(self) -> bool:
         is_busy = self.runs.dags or self.jobs.ready or self.workers.busy or self._backfills.under_way

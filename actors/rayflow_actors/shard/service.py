@@ -157,7 +157,7 @@ class Term:
 
     def _tether(self, name: str, greet: Callable[[], None]) -> None:
         find: Callable[[], Any] = partial(ray.get_actor, name)
-        if name == cluster.TRIGGERER and self._desk.on_demand:
+        if name == cluster.TRIGGERER:
             find = partial(cluster.ensure, cluster.Triggerer, name, self._site)
 
         def on_connect() -> None:

@@ -68,7 +68,7 @@ def _in_queue(live: LiveRun, instance: Instance, queues: Queues, workers: Worker
     ticket = queues.ticket(instance)
     if ticket and (gate := ticket.parked_at):
         return f"{gate.name} is {gate.limit}", gate.limit <= 0
-    allowance = workers.allowances.get(queues.lane(live, instance.node))
+    allowance = workers.allowances.get(queues.lane(live, instance))
     if allowance and allowance.reason:
         return allowance.reason, allowance.stuck
     return "a worker is starting for it", False

@@ -13,9 +13,21 @@ from rayflow.rules.lanes import JOBS, Lane, holdings
 from rayflow.states import TaskInstanceState as State
 from rayflow_actors import cluster
 from rayflow_actors.commands import LaneUse
-from rayflow_actors.messages import Allowance, CannotStart, CheckIn, Demand, Employed, Gone, Kill, Next, Welcome
+from rayflow_actors.messages import (
+    Allowance,
+    CannotStart,
+    CheckIn,
+    Demand,
+    Gone,
+    Kill,
+    LogChunk,
+    Next,
+    Seated,
+    Vacate,
+    Welcome,
+)
 from rayflow_actors.shard.attempts import Attempt, Attempts, Errand
-from rayflow_actors.shard.desk import Desk, now
+from rayflow_actors.shard.desk import Desk, now, storable
 from rayflow_actors.shard.jobs import Jobs
 from rayflow_actors.shard.live import Caller, LiveRun
 from rayflow_actors.shard.queues import Queues
@@ -54,6 +66,7 @@ class Workers:
         self._demands: dict[Lane, Demand] = {}  # As the dispatcher was last told.
         self._lowering: set[Lane] = set()
         self._unserved: dict[Lane, datetime] = {}  # Since when each has had work and no worker.
+        self._in_the_way: frozenset[str] = frozenset()
         self._generation = ""
 
     @property
@@ -102,7 +115,7 @@ class Workers:
         worker = self._by_instance.get(instance)
         if worker is None and instance.state in (State.RUNNING, State.RESTARTING) and instance.worker_id:
             # It was stored so, and its worker has yet to come back.
-            worker = self._worker(instance.worker_id, self._queues.lane(live, instance.node))
+            worker = self._worker(instance.worker_id, self._queues.lane(live, instance))
             self._assign(worker, self._attempts.resume(live, instance))
         if worker and instance.state is not State.RUNNING:
             self._stop(worker)
@@ -111,7 +124,9 @@ class Workers:
 
     def next(self, request: Next, call: Call) -> None:
         worker = self._worker(request.worker_id, request.lane)
-        worker.host = request.host
+        if worker.host is None:
+            worker.host = request.seat.host
+            self._desk.tell(cluster.DISPATCHER, Seated(worker_id=worker.id, seat=request.seat))
         report, duty, callback = request.report, worker.duty, None
         if report and duty and duty.work.token == report.token:
             self._attempts.check(report.result)
@@ -167,7 +182,7 @@ class Workers:
         if worker := self._workers.get(news.worker_id):
             if duty := worker.duty:
                 self._relieve(worker)
-                self._attempts.lose(duty, news.cause, news.is_infrastructure)
+                self._attempts.lose(duty, news)
             self._forget(worker)
 
     def hung_up(self, peer: Peer) -> None:
@@ -181,8 +196,14 @@ class Workers:
         if allowance.lane in self._unserved:
             self._unserved[allowance.lane] = now()
 
+    def vacate(self, news: Vacate) -> None:
+        self._in_the_way = news.workers
+        self._changed.update(self._workers[one].lane for one in news.workers if one in self._workers)
+
     def cannot_start(self, news: CannotStart) -> None:
         while duty := self._take(news.lane, worker_id=None):
+            if isinstance(duty, Attempt):
+                self._attempts.save_logs([_whole_log(duty, news.cause)])
             failure = Failed(error=news.cause) if isinstance(duty, Attempt) else JobResult(error=news.cause)
             if callback := self._attempts.end(duty, failure):
                 self._jobs.queue(callback)
@@ -192,10 +213,10 @@ class Workers:
         for worker in [worker for idle in self._idle.values() for worker in idle]:
             if not worker.id.startswith(news.generation):
                 self._send_home(worker)
-        self._desk.tell(cluster.DISPATCHER, Employed(workers=self.busy))
 
     def greet_dispatcher(self) -> None:
         self.allowances.clear()
+        self._in_the_way = frozenset()
         self._changed.update(self._demands)
         self._demands.clear()
 
@@ -220,6 +241,8 @@ class Workers:
         self._queues.admission.changed.clear()
 
     def _match(self, lane: Lane, idle: dict[Worker, None]) -> None:
+        for worker in [worker for worker in idle if worker.id in self._in_the_way] if self._in_the_way else ():
+            self._send_home(worker)
         allowance = self.allowances.get(lane)
         while idle and allowance and allowance.workers is not None and self._present[lane] > allowance.workers:
             self._send_home(next(iter(idle)))
@@ -229,7 +252,7 @@ class Workers:
                 self._hand_over(worker, self._attempts.errand(self._jobs.ready.popleft(), worker.id), worker.waiting)
         else:
             self._match_tasks(lane, idle)
-        until = now() + LINGER
+        until = now() + (timedelta(seconds=self._desk.settings.warm_idle) if lane.warm else LINGER)
         for worker in idle:
             self._desk.timers.set_once(worker, until, self._send_home)
 
@@ -256,7 +279,7 @@ class Workers:
             self._queues.follow(live, instance, in_worker=False)
 
     def _admits_stranger(self, lane: Lane, live: LiveRun, instance: Instance) -> bool:
-        if live.pace is None or lane.isolated:
+        if live.pace is None or lane.has_own_process:
             return True
         if until := live.pace.holds_until(time.time(), self.capacity.get("CPU", 1)):
             self._desk.timers.set((lane, "pace"), datetime.fromtimestamp(until, UTC), self._look_again)
@@ -380,3 +403,8 @@ class Workers:
         del self._workers[worker.id]
         self._present[worker.lane] -= 1
         self._changed.add(worker.lane)
+
+
+def _whole_log(attempt: Attempt, text: str) -> LogChunk:
+    text = storable(text).rstrip() + "\n"
+    return LogChunk(place=attempt.work.log, position=0, size=len(text.encode()), text=text)

@@ -2,12 +2,13 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import ray
 
 from rayflow.errors import Unavailable
-from rayflow.protocol.requests import Reply, Request
+from rayflow.protocol.requests import PushXCom, Reply, Request
 from rayflow_actors import cluster
 from rayflow_actors.wire import Line
 
@@ -64,9 +65,12 @@ class ShardLines:
 
 
 class AttemptLink:
-    def __init__(self, lines: ShardLines, token: str) -> None:
+    def __init__(self, lines: ShardLines, token: str, before_push: Callable[[], None] | None = None) -> None:
         self._lines = lines
+        self._before_push = before_push
         self._token = token
 
     def call(self, request: Request[Reply], /) -> Reply:
+        if self._before_push and type(request) is PushXCom:
+            self._before_push()
         return self._lines.call(request, self._token)

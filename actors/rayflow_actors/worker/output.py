@@ -33,6 +33,7 @@ _LIBC = ctypes.CDLL(None)
 class _Header(msgspec.Struct, array_like=True):
     place: LogPlace
     sent: int
+    oom_kills: int  # As last read, a second or so ago.
 
 
 def spool_path(node_folder: Path, worker_id: str) -> Path:
@@ -47,6 +48,13 @@ def sweep(folder: Path, older_than: float = 0) -> None:
                 fcntl.flock(spool, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 path.unlink()
                 _beside(path).unlink()
+
+
+def _oom_kills() -> int:
+    """How many processes Linux has killed on this node for lack of memory. It does not say which."""
+    with suppress(OSError):
+        return int(Path("/proc/vmstat").read_text().partition("\noom_kill ")[2].partition("\n")[0] or 0)
+    return 0
 
 
 def _beside(spool: Path) -> Path:
@@ -74,6 +82,7 @@ class Spool:
         _sweep_once(self._path.parent, _SALVAGE_WITHIN)
         on_new_secret(self._secrets.note)
         self._secrets.note()
+        self._oom_kills = _oom_kills()
 
     def release(self) -> None:
         on_new_secret(None)
@@ -92,7 +101,7 @@ class Spool:
         # Each time, since the last task may have closed or redirected them.
         os.dup2(self._appender, 1)
         os.dup2(self._appender, 2)
-        self._header = _Header(place, 0)
+        self._header = _Header(place, 0, self._oom_kills)
         self._write_header()
 
     def so_far(self) -> list[LogChunk]:
@@ -106,8 +115,9 @@ class Spool:
         return [self._chunk(self._header.sent, whole)] if whole else []
 
     def confirm(self, chunks: list[LogChunk]) -> None:
-        if chunks and self._header:
-            self._header.sent = chunks[-1].position + chunks[-1].size
+        if self._header:
+            self._header.sent = chunks[-1].position + chunks[-1].size if chunks else self._header.sent
+            self._header.oom_kills = self._oom_kills = _oom_kills()
             self._write_header()
 
     def end(self) -> list[LogChunk]:
@@ -127,6 +137,10 @@ class Spool:
         with suppress(msgspec.DecodeError):
             self._header = msgspec.json.decode(os.pread(self._file, _HEADER_SIZE, 0), type=_Header)
         return list(self._rest()) if self._header else []
+
+    def has_seen_oom_kill(self) -> bool:
+        """After `salvage`: whether the kernel killed a process for lack of memory at about the time this one died."""
+        return self._header is not None and _oom_kills() > self._header.oom_kills
 
     def _rest(self) -> Iterator[LogChunk]:
         assert self._header

@@ -1,7 +1,11 @@
 """The remote functions. The dispatcher imports this module, so what only workers need is imported when they run."""
 
 import asyncio
+import json
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError
@@ -14,53 +18,89 @@ from rayflow_actors.worker.output import Spool, spool_path
 from rayflow_actors.worker.remains import end_remains
 from rayflow_storage.files import Files
 
+RETIRING = "retiring"  # A worker yields this before it ends its own process.
+
 _SALVAGE_SECONDS = 15
+
+
+class Parcel(NamedTuple):
+    """A worker yields this, and then the value for the dispatcher to keep."""
+
+    path: str
+    size: int
+
+
+class Remains(NamedTuple):
+    """What a dead worker left on its node."""
+
+    output: list[LogChunk]
+    was_killed_for_memory: bool = False
 
 
 def values_folder(run_key: int) -> str:
     return f"xcoms/{run_key}/"
 
 
-def task(site: Site, worker_id: str, lane: Lane, shard: int, address: str) -> None:
+def task(site: Site, worker_id: str, lane: Lane, shard: int, address: str) -> Iterator[object]:
     from rayflow_actors.worker.shift import work_a_shift
 
-    work_a_shift(site, worker_id, lane, shard, address)
+    yield from work_a_shift(site, worker_id, lane, shard, address)
 
 
 def _import_shift() -> None:
     import rayflow_actors.worker.shift  # noqa: F401
 
 
-def last_output(site: Site, worker_id: str) -> list[LogChunk]:
+def examine(site: Site, worker_id: str) -> Remains | None:
     """If a dead worker ran on this node, end what it left running and return what it left unsent."""
     path = spool_path(site.node_folder, worker_id)
     if not path.exists():
-        return []
+        return None
     end_remains(worker_id, path)
     spool = Spool(path, Files(site.storage_url))
     try:
-        return spool.salvage()
+        return Remains(spool.salvage(), spool.has_seen_oom_kill())
     finally:
         spool.discard()
 
 
-# Ray must never run one again by itself: only a shard may decide that.
-work = ray.remote(max_retries=0, max_calls=0)(task)
-work_once = ray.remote(max_retries=0, max_calls=1)(task)
+# Ray must never run one again by itself: only a shard may decide that. A yield waits until the dispatcher has taken it.
+_work: Any = ray.remote(max_retries=0, max_calls=0, _generator_backpressure_num_objects=1)(task)  # type: ignore[call-overload]
 warm_up = ray.remote(num_cpus=0, max_retries=0)(_import_shift)  # Leaves an idle process for the first task.
-_last_output_there = ray.remote(num_cpus=0, max_retries=0)(last_output)
+_examine_there = ray.remote(num_cpus=0, max_retries=0)(examine)
 
 
-async def salvage(site: Site, worker_id: str) -> list[LogChunk]:
-    """Ray does not say where a dead worker ran, so every node is asked."""
+@lru_cache(maxsize=4096)  # Ray takes half as long again over a call that sets its own options.
+def function_for(lane: Lane, node: str | None) -> Any:
+    """The remote function for a lane's workers. They go to `node`, unless something that is not Rayflow's fills it."""
+    environment = json.loads(lane.runtime_env or "{}")
+    if lane.has_own_process:
+        # Ray reuses an idle process only for the same environment, and in this one no worker leaves any.
+        environment["env_vars"] = {**environment.get("env_vars", {}), "RAYFLOW_OWN_PROCESS": "1"}
+    return _work.options(
+        # Parts of a core are counted by the dispatcher alone. In Ray's count, tasks that wait for their own Ray jobs
+        # could hold a part of every core, and those jobs would never start.
+        num_cpus=lane.num_cpus if lane.num_cpus >= 1 else 0,
+        num_gpus=lane.num_gpus,
+        memory=lane.memory or None,
+        accelerator_type=lane.accelerator_type,
+        resources=dict(lane.resources),
+        runtime_env=environment or None,
+        scheduling_strategy=node and NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True),
+    )
+
+
+async def salvage(site: Site, worker_id: str, node: str | None) -> Remains:
+    """Every node is asked about a worker whose own is not known."""
     if site.is_fixed:
-        return await asyncio.to_thread(last_output, site, worker_id)
-    nodes = [node["NodeID"] for node in await asyncio.to_thread(ray.nodes) if node["Alive"]]
-    places = [NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes]
-    asked = [_last_output_there.options(scheduling_strategy=place).remote(site, worker_id) for place in places]
+        return await asyncio.to_thread(examine, site, worker_id) or Remains([])
+    alive = [each["NodeID"] for each in await asyncio.to_thread(ray.nodes) if each["Alive"]]
+    places = [NodeAffinitySchedulingStrategy(each, soft=False) for each in alive if node in (None, each)]
+    asked = [_examine_there.options(scheduling_strategy=place).remote(site, worker_id) for place in places]
     with suppress(TimeoutError):
         for answer in asyncio.as_completed(asked, timeout=_SALVAGE_SECONDS):
             with suppress(RayError):
-                if found := await answer:
-                    return list(found)
-    return []
+                found: Remains | None = await answer
+                if found:
+                    return found
+    return Remains([])

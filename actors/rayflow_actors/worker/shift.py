@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Iterator
 from functools import partial
 
 import ray
@@ -14,13 +15,16 @@ from msgspec.structs import replace
 from rayflow.errors import BadInput
 from rayflow.protocol.work import Assignment, Failed, JobResult, Outcome
 from rayflow.rules.lanes import Lane
+from rayflow.rules.placement import Seat
 from rayflow.runtime.runner import Runner
 from rayflow_actors.cluster import Site
 from rayflow_actors.messages import CheckIn, Next, Report, Work
 from rayflow_actors.worker.link import AttemptLink, ShardLines
+from rayflow_actors.worker.nested import NestedRay
 from rayflow_actors.worker.output import Spool, spool_path
 from rayflow_actors.worker.remains import MARK, end_offspring
-from rayflow_actors.worker.spill import ObjectSpill, forget_shared
+from rayflow_actors.worker.remote import RETIRING
+from rayflow_actors.worker.spill import ObjectSpill, forget_dispatcher, forget_shared
 from rayflow_storage.files import Files
 from rayflow_storage.snapshots import Checkouts
 
@@ -33,9 +37,8 @@ class _Process:
     def __init__(self, site: Site) -> None:
         os.nice(10)  # Tasks yield to the control plane.
         faulthandler.enable(2)  # A crash then leaves its Python stack in the log.
-        # Ray is running here already, and a task that shut it down would end its own worker.
-        ray.init = partial(ray.init, ignore_reinit_error=True)
-        ray.shutdown = lambda *args, **kwargs: None
+        site.prepare_process()
+        self.ray = NestedRay()
         self.files = Files(site.storage_url)
         self.runner = Runner(Checkouts(self.files, site.node_folder / "code", hold=4))
         self.lines: dict[int, ShardLines] = {}
@@ -54,44 +57,59 @@ class _Process:
 _process: _Process | None = None
 
 
-def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: str) -> None:
+def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: str) -> Iterator[object]:
+    """What it yields goes to the dispatcher."""
     global _process
+    seat = Seat(ray.get_runtime_context().get_node_id(), socket.gethostname(), tuple(map(str, ray.get_gpu_ids())))
     if not lane.num_gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray would leave it all of the node's.
     os.environ[MARK] = worker_id
     process = _process = _process or _Process(site)
+    process.ray.worker_id = worker_id
     lines = process.lines.setdefault(shard, ShardLines(site, shard))
     lines.address = address
     spool = Spool(spool_path(site.node_folder, worker_id), process.files)
     spool.capture()
     attendant = _Attendant(worker_id, lines, spool, process.runner)
-    ask = partial(Next, worker_id=worker_id, lane=lane, host=socket.gethostname())
+    ask = partial(Next, worker_id=worker_id, lane=lane, seat=seat)
+    is_spent = False
     try:
         work = lines.call(ask())
         while work:
             spool.begin(work.log)
             attendant.attend(work)
+            spill = ObjectSpill(process.files, work, process_ends=lane.isolated)
             process.is_working = True
-            result = _do(work, process, lines)
+            result = _do(work, process, lines, spill)
             process.is_working = False
             if process.is_doomed:
                 _retire(1)  # Unreported: whoever finds it dead knows the cause.
             attendant.dismiss()
-            if attendant.has_interrupted is work:
+            if was_stopped := attendant.has_interrupted is work:
                 end_offspring(worker_id)
-            report, leaving = Report(work.token, result, spool.end()), lane.isolated or process.runner.spent
-            work = _hand_in(lines, ask(report=report, leaving=leaving))
+            yield from spill.hand_over()
+            if work.log.map_index < 0:
+                forget_shared()
+            # What a warm task has started on Ray is part of what it keeps warm.
+            is_spent |= process.runner.spent or (process.ray.was_used and (was_stopped or not lane.warm))
+            report, run_key = Report(work.token, result, spool.end()), work.log.run_key
+            work = _hand_in(lines, ask(report=report, leaving=lane.isolated or is_spent))
+            if work and work.log.run_key != run_key:
+                forget_shared()
     finally:
+        process.ray.worker_id = None
         attendant.close()
         spool.release()
         forget_shared()
-    if process.runner.spent:
+        forget_dispatcher()
+    if is_spent or lane.has_own_process:
+        # Were the function to return, Ray would pass its GPU on while the process still had memory there.
+        yield RETIRING
         _retire(0)
 
 
-def _do(work: Work, process: _Process, lines: ShardLines) -> Outcome | JobResult:
-    link = AttemptLink(lines, work.token)
-    spill = ObjectSpill(process.files, work)
+def _do(work: Work, process: _Process, lines: ShardLines, spill: ObjectSpill) -> Outcome | JobResult:
+    link = AttemptLink(lines, work.token, spill.settle)
     if isinstance(work.order, Assignment):
         return process.runner.run(work.order, link, spill)
     return process.runner.run_job(work.order, link, spill)

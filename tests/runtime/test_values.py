@@ -1,7 +1,7 @@
 import math
 import pickle
-import threading
 import sys
+import threading
 import tracemalloc
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal

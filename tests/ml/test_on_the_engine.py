@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rayflow.settings import load_settings
-from rayflow_storage import cleaning, metrics, runs
+from rayflow_storage import cleaning
 from rayflow_ui.backend import Backend
 from rayflow_ui.operations.cleaning import clean, delete_runs
 from tests.support.stage import Play, start_server
@@ -43,6 +43,10 @@ def clear(play, *task_ids):
     return play.finish()
 
 
+def metrics(play, place="", **query):
+    return play.server.api.get(f"/api/v2/dags/{play.dag_id}{place}/metrics", params=query).json()["metrics"]
+
+
 def stored(backend, folder):
     return [path for path, *_ in backend.files.walk(folder)]
 
@@ -77,6 +81,23 @@ def test_a_cached_value_outlives_its_run_until_nothing_uses_it(play, backend, mo
     assert again(play) == "success" and play.notes() == ["made"] * 4
 
 
+def test_dags_share_results_only_within_their_team(server):
+    server.api.post("/api/v2/teams", json={"name": "red", "folders": ["red"]}).raise_for_status()
+    results = []
+    for file in ("red/one", "red/two", "three"):
+        dag_id = file.removeprefix("red/")
+        source = f"""
+            import time
+            from rayflow import DAG, task
+            with DAG({dag_id!r}):
+                task(task_id="now", cache=True)(lambda: time.time_ns())()
+        """
+        server.add_dag(file, source)
+        server.wait(dag_id, run_id := server.trigger(dag_id))
+        results.append(server.xcom(dag_id, run_id, "now"))
+    assert results[0] == results[1] != results[2]
+
+
 def test_training_goes_on_after_a_crash_but_not_once_it_or_its_input_is_done_again(play, backend):
     play.start("""
         from rayflow import log_metrics
@@ -98,9 +119,8 @@ def test_training_goes_on_after_a_crash_but_not_once_it_or_its_input_is_done_aga
             train(data())
     """)
     assert play.finish() == "success" and play.notes() == ["0", "2"]
-    with backend.database.read() as connection:
-        key = runs.get(connection, play.dag_id, play.run_id).key
-        steps = [each[:4] for each in metrics.by_step(connection, key, "train")]
+    found = metrics(play, f"/dagRuns/{play.run_id}/taskInstances/train")
+    steps = [(each["name"], each["try_number"], each["step"], each["value"]) for each in found]
     assert steps[:5] == [*(("loss", 1 + (step > 2), step, 1 / step) for step in (1, 2, 3, 4)), ("spread", 1, 1, None)]
 
     assert [clear(play, "train"), clear(play, "train"), clear(play, "data", "train")] == ["failed", "failed", "success"]
@@ -110,7 +130,7 @@ def test_training_goes_on_after_a_crash_but_not_once_it_or_its_input_is_done_aga
     assert stored(backend, "checkpoints") == []
 
 
-def test_a_check_compares_with_recent_successes(play, backend):
+def test_a_check_compares_with_recent_successes(play):
     play.write("""
         from rayflow import check_metric
         with DAG(ID):
@@ -123,8 +143,7 @@ def test_a_check_compares_with_recent_successes(play, backend):
     counts = [100, 500, 102, 10, 10, 110]
     assert [again(play, rows=rows) for rows in counts] == ["success"] * 3 + ["failed"] * 2 + ["success"]
     assert play.notes()[-1] == "The metric 'soft' is 110, but its median over the last 3 runs is 102."
-    with backend.database.read() as connection:
-        assert [each.value for each in metrics.over_runs(connection, play.dag_id, name="rows", runs=5)] == counts[1:]
+    assert [each["value"] for each in metrics(play, name="rows", runs=5)] == counts[1:]
 
 
 def test_a_secret_in_an_xcom_reaches_tasks_and_no_person(play):

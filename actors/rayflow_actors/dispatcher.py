@@ -231,17 +231,20 @@ class Dispatcher:
         self._spawn(self._see_out(worker_id, lane))
 
     async def _see_out(self, worker_id: str, lane: Lane) -> None:
-        worker, is_retiring = self._workers[worker_id], False
+        worker, retiring = self._workers[worker_id], None
         try:
             async for reference in worker.call:
                 if isinstance(said := await reference, remote.Parcel):
                     await _shelve(said, worker.call)
-                is_retiring = said == remote.RETIRING
+                else:
+                    retiring = said
             await worker.call.completed()
+            if retiring:
+                await remote.see_ended(self._site, retiring, worker.seat.node)
         except exceptions.RuntimeEnvSetupError as error:
             self._tell(worker.shard, CannotStart(lane=lane, cause=str(error)))
         except exceptions.RayError as error:
-            if not is_retiring:
+            if not retiring:
                 await self._report_death(worker.shard, worker_id, error, worker.seat.node if worker.seat.host else None)
             if isinstance(error, exceptions.RayTaskError):
                 log.error("A worker failed outside its task: %s", error)

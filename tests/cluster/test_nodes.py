@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.nodes import Nodes
 from tests.support.stage import Play, start_server
+from tests.support.wait import until
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,8 @@ def test_tasks_go_where_their_resources_are_and_what_fits_nowhere_says_so(play):
     play.wait_for_reason("split", "no node has 4 GPUs")
     play.wait_for_reason("rare", "no node has an accelerator of type H100")
     play.wait_for_reason("vast", "no node has 2000 GiB of memory")
+    until(lambda: play.states()["use"] in ("success", "failed"))
+    assert play.states()["use"] == "success", play.log("use")
     play.wait_until("plain", "success")
 
     assert play.result("use") in (["a100", "t4", "0"], ["a100", "t4", "1"])

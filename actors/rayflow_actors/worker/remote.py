@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import psutil
 import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -18,9 +19,8 @@ from rayflow_actors.worker.output import Spool, spool_path
 from rayflow_actors.worker.remains import end_remains
 from rayflow_storage.files import Files
 
-RETIRING = "retiring"  # A worker yields this before it ends its own process.
-
 _SALVAGE_SECONDS = 15
+_MAX_CALLS = 2**30
 
 
 class Parcel(NamedTuple):
@@ -28,6 +28,13 @@ class Parcel(NamedTuple):
 
     path: str
     size: int
+
+
+class Retiring(NamedTuple):
+    """A worker yields this when its process is to end."""
+
+    pid: int
+    created: float
 
 
 class Remains(NamedTuple):
@@ -45,6 +52,19 @@ def task(site: Site, worker_id: str, lane: Lane, shard: int, address: str) -> It
     from rayflow_actors.worker.shift import work_a_shift
 
     yield from work_a_shift(site, worker_id, lane, shard, address)
+
+
+def exit_after_return() -> None:
+    """Have Ray end this process once the remote function has returned, by telling it that that was its last call."""
+    manager: Any = ray._private.worker.global_worker.function_actor_manager
+    manager.get_task_counter = lambda _: _MAX_CALLS
+
+
+def _end(process: Retiring) -> None:
+    with suppress(psutil.Error):
+        if (found := psutil.Process(process.pid)).create_time() == process.created:
+            found.kill()
+            found.wait(_SALVAGE_SECONDS)
 
 
 def _import_shift() -> None:
@@ -65,9 +85,10 @@ def examine(site: Site, worker_id: str) -> Remains | None:
 
 
 # Ray must never run one again by itself: only a shard may decide that. A yield waits until the dispatcher has taken it.
-_work: Any = ray.remote(max_retries=0, max_calls=0, _generator_backpressure_num_objects=1)(task)  # type: ignore[call-overload]
+_work: Any = ray.remote(max_retries=0, max_calls=_MAX_CALLS, _generator_backpressure_num_objects=1)(task)  # type: ignore[call-overload]
 warm_up = ray.remote(num_cpus=0, max_retries=0)(_import_shift)  # Leaves an idle process for the first task.
 _examine_there = ray.remote(num_cpus=0, max_retries=0)(examine)
+_end_there = ray.remote(num_cpus=0, max_retries=0)(_end)
 
 
 @lru_cache(maxsize=4096)  # Ray takes half as long again over a call that sets its own options.
@@ -88,6 +109,14 @@ def function_for(lane: Lane, node: str | None) -> Any:
         runtime_env=environment or None,
         scheduling_strategy=node and NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True),
     )
+
+
+async def see_ended(site: Site, process: Retiring, node: str) -> None:
+    """Ray's own way out can take long, and until then the process has its memory on the GPU."""
+    if site.is_fixed:
+        return await asyncio.to_thread(_end, process)
+    with suppress(RayError):
+        await _end_there.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(process)
 
 
 async def salvage(site: Site, worker_id: str, node: str | None) -> Remains:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+import psutil
 import ray
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ from rayflow_actors.worker.link import AttemptLink, ShardLines
 from rayflow_actors.worker.nested import NestedRay
 from rayflow_actors.worker.output import Spool, spool_path
 from rayflow_actors.worker.remains import MARK, end_offspring
-from rayflow_actors.worker.remote import RETIRING
+from rayflow_actors.worker.remote import Retiring, exit_after_return
 from rayflow_actors.worker.spill import ObjectSpill, forget_dispatcher, forget_shared
 from rayflow_storage.files import Files
 from rayflow_storage.snapshots import Checkouts
@@ -72,7 +73,7 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
     spool.capture()
     attendant = _Attendant(worker_id, lines, spool, process.runner)
     ask = partial(Next, worker_id=worker_id, lane=lane, seat=seat)
-    is_spent = False
+    is_spent = has_yielded = False
     try:
         work = lines.call(ask())
         while work:
@@ -87,7 +88,9 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
             attendant.dismiss()
             if was_stopped := attendant.has_interrupted is work:
                 end_offspring(worker_id)
-            yield from spill.hand_over()
+            if spill.has_values_to_hand_over:
+                has_yielded = True
+                yield from spill.hand_over()
             if work.log.map_index < 0:
                 forget_shared()
             # What a warm task has started on Ray is part of what it keeps warm.
@@ -103,9 +106,12 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
         forget_shared()
         forget_dispatcher()
     if is_spent or lane.has_own_process:
-        # Were the function to return, Ray would pass its GPU on while the process still had memory there.
-        yield RETIRING
-        _retire(0)
+        yield Retiring(os.getpid(), psutil.Process().create_time())
+        if not has_yielded:
+            _retire(0)
+        # Ray counts what a call has yielded as lost unless the call returns. The dispatcher then ends the process.
+        end_offspring(worker_id)
+        exit_after_return()
 
 
 def _do(work: Work, process: _Process, lines: ShardLines, spill: ObjectSpill) -> Outcome | JobResult:

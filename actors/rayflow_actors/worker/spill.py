@@ -69,9 +69,13 @@ class ObjectSpill:
             path, frames = self._borrowed.popitem()
             self._owned[path] = _share(path, frames)
 
+    @property
+    def has_values_to_hand_over(self) -> bool:
+        return bool(self._borrowed or self._owned)
+
     def hand_over(self) -> Iterator[object]:
         """For the remote function to yield. Once it has yielded the last, the dispatcher has them all."""
-        while self._borrowed or self._owned:
+        while self.has_values_to_hand_over:
             path, frames = self._borrowed.popitem() if self._borrowed else self._owned.popitem()
             frames = _views(ray.get(frames)) if isinstance(frames, ray.ObjectRef) else frames
             yield Parcel(path, sum(map(len, frames)))
@@ -124,7 +128,7 @@ def _shared(path: str) -> list[memoryview] | None:
         if held := ray.get(_dispatcher().held.remote(path), timeout=timeout):
             return _views(ray.get(held[0], timeout=timeout))
     except (RayError, ValueError) as error:  # Its producer's process or node has gone.
-        log.debug("%s is not in the object store: %s", path, error)
+        log.log(logging.WARNING if is_scratch else logging.DEBUG, "%s is not in the object store: %s", path, error)
     if is_scratch:
         raise ScratchLost(path)
     return None

@@ -77,7 +77,7 @@ def test_training_resumes_from_its_checkpoint_when_its_node_is_killed(play, node
     play.start("""
         with DAG(ID):
             @task(num_gpus=1, retries=1, retry_delay=timedelta(hours=1))
-            def train(checkpoint_dir=None):
+            def train(checkpoint_dir):
                 saved = checkpoint_dir / "epoch"
                 for epoch in range(int(saved.read_text()) if saved.exists() else 0, 4):
                     note(f"{epoch} {os.environ['TEST_NODE']}")

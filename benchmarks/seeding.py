@@ -45,7 +45,7 @@ def seed(database: Database, dag_count: int, instance_count: int) -> None:
         _fill(connection, runs.run, run_count, run)
         instance = {"run_key": f"n / {TASKS} + 1", "task_id": f"'task_' || (n % {TASKS})", "map_index": "-1"}
         instance |= {"state": _state(f"n / {TASKS}"), "try_number": "1", "max_tries": "0"}
-        instance |= dict.fromkeys(("scheduled_at", "started_at", "ended_at"), _WHEN)
+        instance |= dict.fromkeys(("scheduled_at", "started_at", "ended_at"), f"{_START} + n / {TASKS} * 60000000")
         _fill(connection, runs.instance, instance_count, instance | {"attempt_id": f"'{'0' * 26}' || n"})
         entry = {"id": "-n", "at": _WHEN, "user_name": "'admin'", "event": "'trigger_dag_run'", "details": nothing}
         _fill(connection, audit.entry, run_count, entry | {"dag_id": run["dag_id"]})

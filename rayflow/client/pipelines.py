@@ -67,6 +67,16 @@ class Dags(Subject):
         """Pin the DAG to a version. With None, it follows its file again."""
         return self._one("versions.roll_back_dag", {"version_number": version_number}, dag_id=dag_id)
 
+    def metrics(self, dag_id: str, **filters: Any) -> Records:
+        """What its tasks have recorded, across runs."""
+        return [
+            Record(each) for each in self._call("task_metrics.get_dag_metrics", dag_id=dag_id, **filters)["metrics"]
+        ]
+
+    def files(self, **filters: Any) -> Iterator[Record]:
+        """With how long each one's latest import took."""
+        return self._pages("files.get_dag_files", "files", **filters)
+
     def import_errors(self, **filters: Any) -> Iterator[Record]:
         return self._pages("files.get_import_errors", "import_errors", **filters)
 
@@ -159,6 +169,12 @@ class Tasks(Subject):
     def dependencies(self, dag_id: str, run_id: str, task_id: str, map_index: int = -1) -> Records:
         found = self._call("why.get_task_instance_dependencies", **_at(dag_id, run_id, task_id, map_index))
         return [Record(each) for each in found["dependencies"]]
+
+    def metrics(self, dag_id: str, run_id: str, task_id: str, map_index: int = -1, **filters: Any) -> Records:
+        where = _at(dag_id, run_id, task_id, map_index)
+        return [
+            Record(each) for each in self._call("task_metrics.get_task_instance_metrics", **where, **filters)["metrics"]
+        ]
 
     def links(self, dag_id: str, run_id: str, task_id: str, map_index: int = -1) -> dict[str, str]:
         return dict(self._call("outputs.get_extra_links", **_at(dag_id, run_id, task_id, map_index))["extra_links"])

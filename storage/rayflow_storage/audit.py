@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
+from rayflow_storage.database import Database
 from rayflow_storage.listings.paging import Listing, Page, between, equal, fetch, matches
 from rayflow_storage.tables.audit import entry
 from rayflow_storage.tables.dags import dag
@@ -26,6 +27,7 @@ class Entry:
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
+_AT_ONCE = 2000  # On SQLite, the shards wait for each of these commits.
 _TEAM = select(dag.c.team).where(dag.c.dag_id == bindparam("of_dag")).scalar_subquery()
 _ADD = insert(entry).values(team=func.coalesce(_TEAM, bindparam("last_team")))
 
@@ -33,6 +35,20 @@ _ADD = insert(entry).values(team=func.coalesce(_TEAM, bindparam("last_team")))
 def add(connection: Connection, entries: Sequence[Entry]) -> None:
     if entries:
         connection.execute(_ADD, [vars(each) | {"of_dag": each.dag_id} for each in entries])
+
+
+def prune(database: Database, before: datetime, dry_run: bool = False) -> int:
+    """Remove old entries, except those that tell who removed some. Returns how many."""
+    old = entry.c.at < before, entry.c.event != "clean_database"
+    if dry_run:
+        with database.read() as connection:
+            return connection.execute(select(func.count()).where(*old)).scalar_one()
+    some, total = delete(entry).where(entry.c.id.in_(select(entry.c.id).where(*old).limit(_AT_ONCE))), 0
+    while True:
+        with database.write() as connection:
+            total += (removed := connection.execute(some).rowcount)
+        if removed < _AT_ONCE:
+            return total
 
 
 def page_of(

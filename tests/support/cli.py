@@ -6,8 +6,12 @@ import sysconfig
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tests.support.processes import Program
+
+if TYPE_CHECKING:
+    from click.testing import Result
 
 RAYFLOW = Path(sysconfig.get_path("scripts")) / "rayflow"
 REPOSITORY = Path(__file__).parents[2]
@@ -35,3 +39,14 @@ def rayflow(
             error.add_note(program.output[-6000:])
             raise
         return subprocess.CompletedProcess(command, code, Path(stdout.name).read_text(), program.output)
+
+
+def invoke(*args: object, env: Mapping[str, str] | None = None, input: str | None = None, code: int = 0) -> "Result":
+    """Run it in this process, which is far quicker. It must exit with `code`."""
+    from click.testing import CliRunner
+
+    from rayflow_ui.cli import main
+
+    result = CliRunner().invoke(main, [str(each) for each in args], input, env, False, prog_name="rayflow")
+    assert result.exit_code == code, result.output
+    return result

@@ -49,7 +49,7 @@ RULES = {
     # Tokens, because they are another user's.
     "admin": """
         get_users get_user post_user patch_user delete_user get_tokens post_token delete_token post_team patch_team
-        delete_team rotate_keys clean_database get_shards
+        delete_team rotate_keys clean_database get_shards get_dag_files
     """,
 }
 RUNS = "/api/v2/dags/d/dagRuns"

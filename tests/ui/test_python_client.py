@@ -19,6 +19,7 @@ from tests.support.web import PASSWORD, serve_web
 
 # Airflow's other paths to operations that the client has, and what takes no login.
 ALIASES = {"patch_task_instance_dry_run", "patch_task_group_instances", "patch_task_group_instances_dry_run", "get_log"}
+SUBMITTING = {"submit_dag", "get_progress", "get_result"}  # `Client.submit`, and the run that it returns.
 PUBLIC = {"create_token", "get_health", "get_version"}
 
 
@@ -47,7 +48,7 @@ def test_every_route_has_a_method(web):
     known = {name.partition(".")[2]: (each.method, each.path.replace(":path", "")) for name, each in ROUTES.items()}
     used = set(re.findall(r'"(\w+\.\w+)"', inspect.getsource(pipelines) + inspect.getsource(administration)))
 
-    assert {name: place for name, place in served.items() if name not in ALIASES | PUBLIC} == known
+    assert {name: place for name, place in served.items() if name not in ALIASES | SUBMITTING | PUBLIC} == known
     assert used - {"0.0"} == ROUTES.keys()
 
 

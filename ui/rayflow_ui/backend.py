@@ -20,13 +20,13 @@ from rayflow_ui.journal import Journal
 class Backend:
     """Any thread may use it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, patience: float = 10) -> None:
         _make_private(settings.home)
         self.settings = settings
         self.database = Database(settings.database_url.get_secret_value())
         schema.prepare(self.database)
         self.files = Files(settings.storage_url)
-        self.gateway = Gateway(self.database)
+        self.gateway = Gateway(self.database, patience)
         self.hasty_gateway = Gateway(self.database, patience=0)  # For callers that can do without the answer.
         self.journal = Journal(self.database)
         self.spec = lru_cache(maxsize=1024)(self._read_spec)

@@ -94,6 +94,14 @@ def is_watched(connection: Connection, origin: str, file: str) -> bool:
     )
 
 
+def file_page(connection: Connection, page: Page) -> Listing:
+    seconds = func.coalesce(parsed_file.c.parse_seconds, 0.0)
+    query = select(*parsed_file.c["origin", "file", "specs", "parsed_at"], seconds.label("seconds"))
+    return fetch(
+        connection, query, page, {"file": parsed_file.c.file, "duration": seconds}, list(parsed_file.primary_key)
+    )
+
+
 def parse_times(connection: Connection) -> Record:
     """The number of watched files, and the sum and the greatest of the seconds that their latest imports took."""
     seconds = parsed_file.c.parse_seconds

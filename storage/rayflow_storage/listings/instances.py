@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, and_, bindparam, case, func, select
 
 from rayflow.states import FINISHED
 from rayflow_storage.listings.paging import Bounds, Listing, Page, Record, among, equal, fetch, matches, within
@@ -79,7 +79,44 @@ def search(
     orders = {name.removeprefix("-") for name in page.order_by}
     if of_runs or wanted.bounds or not orders.isdisjoint(_RUN_ORDERS):
         query = query.join_from(instance, run, run.c.key == instance.c.run_key)
+    if is_huge and list(page.order_by) == ["-start_date"]:
+        _, total = fetch(connection, query, replace(page, limit=0, order_by=()), {}, _IDENTITY, is_huge=True)
+        return _latest_first(connection, page, conditions, of_runs) if total > page.offset else [], total
     return fetch(connection, query, page, _ORDERS | _RUN_ORDERS, _IDENTITY, is_huge=is_huge)
+
+
+def _latest_first(
+    connection: Connection,
+    page: Page,
+    conditions: Sequence[ColumnElement[bool]],
+    of_runs: Sequence[ColumnElement[bool]],
+) -> Sequence[Record]:
+    """Nothing starts after its run's end, so all that started since a time is in the runs that had not ended by then.
+
+    An instance that its run ended without counts as having started at that end, or any old run could hold the first.
+    """
+    started, ended = instance.c.started_at, run.c.ended_at
+    start = case((started > ended, ended), else_=func.coalesce(started, ended))  # It may have been marked since.
+    every: Select[*tuple[Any, ...]] = (
+        select(*_COLUMNS)
+        .join_from(instance, run, run.c.key == instance.c.run_key)
+        .where(*conditions)
+        .order_by(start.desc().nulls_first(), *(each.desc() for each in _IDENTITY))
+        .limit(page.limit)
+        .offset(page.offset)
+    )
+    ends = select(run.c.ended_at).where(run.c.ended_at.is_not(None), *of_runs).order_by(run.c.ended_at.desc())
+    late = run.alias()
+    for runs_per_row in (1, 16):
+        since = connection.scalar(ends.offset((page.offset + page.limit) * runs_per_row).limit(1))
+        if since is None:
+            break
+        keys = select(late.c.key).where(late.c.ended_at >= since)
+        keys_of_runs = keys.union_all(select(late.c.key).where(late.c.ended_at.is_(None)))
+        recent = every.where(instance.c.run_key.in_(keys_of_runs), (start >= since) | start.is_(None))
+        if len(rows := connection.execute(recent).all()) == page.limit:
+            return rows
+    return connection.execute(every).all()
 
 
 def get(connection: Connection, key: InstanceKey) -> Record | None:

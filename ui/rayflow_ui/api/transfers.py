@@ -1,4 +1,4 @@
-"""The routes that move much at once: a log as a stream, and imports."""
+"""The routes that move much at once: a log as a stream, the report on all files, and imports."""
 
 import json
 from functools import partial, wraps
@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from rayflow_ui.api.routes import TASK
 from rayflow_ui.api.routing import V2, add_operation
-from rayflow_ui.operations import outputs, pools, secrets
+from rayflow_ui.operations import files, outputs, pools, secrets
 from rayflow_ui.operations.caller import ROLES, reads
 
 
@@ -24,6 +24,7 @@ def add_routes(api: FastAPI) -> None:
     path = TASK + "/logs/{try_number}/pieces"
     add_operation(api, "Logs, XComs and links", "GET", path, _stream_log, response_model=None)
     add = partial(add_operation, api)
+    add("Versions and files", "GET", V2 + "/dagFiles", files.get_dag_files)
     add("Pools", "POST", V2 + "/import/pools", pools.import_pools)
     add("Variables", "POST", V2 + "/import/variables", secrets.import_variables)
     add("Connections", "POST", V2 + "/import/connections", secrets.import_connections)

@@ -1,5 +1,7 @@
 """The `rayflow` command. Each command imports what it needs when it runs, because start-up time is mostly imports."""
 
+import atexit
+import gc
 import os
 import sys
 from datetime import datetime
@@ -10,36 +12,55 @@ from typing import Any
 import click
 
 from rayflow.errors import BadInput, RayflowError, Unavailable
-from rayflow_ui.cli.options import as_time
-from rayflow_ui.inputs import parse_json
+from rayflow_ui.cli import layout, output
+from rayflow_ui.cli.options import as_time, json_object
 
-# Groups of commands, each in the module of its name. One is imported only when it is used, so its summary stands here.
-_GROUPS = {
-    "db": "Look after the database and the storage.",
-    "providers": "Install and list Airflow's provider packages.",
+# These are imported only when they are used, so each one's module and summary stand here.
+_LAZY = {
+    "approvals": ("approvals", "Answer the questions that tasks put to people."),
+    "assets": ("assets", "Look at assets and their events, and post events."),
+    "audit": ("people", "List who changed what."),
+    "backfill": ("backfill", "Run a DAG for a range of dates."),
+    "completion": ("general", "Print the script that completes commands in a shell."),
+    "connections": ("connections", "Look after the connections in the database."),
+    "dags": ("dags", "List, trigger, pause and roll back DAGs."),
+    "db": ("db", "Look after the database and the storage."),
+    "pools": ("pools", "Limit how many tasks use something at once."),
+    "providers": ("providers", "Install and list Airflow's provider packages."),
+    "rotate-fernet-key": ("general", "Encrypt all secrets under a new key."),
+    "tasks": ("tasks", "Look at tasks and logs; clear, mark or test tasks."),
+    "teams": ("people", "Say who owns which DAGs."),
+    "tokens": ("people", "Make and revoke API tokens."),
+    "users": ("people", "Look after who may log in."),
+    "variables": ("variables", "Look after the variables in the database."),
+    "why": ("general", "Say why a task is not running."),
 }
 
 
 class _Commands(click.Group):
+    def main(self, args: Any = None, *more: Any, **settings: Any) -> Any:
+        if args is None:  # The process is ours. To search what it imports for garbage takes a fifth of its time.
+            gc.set_threshold(500_000)
+            atexit.register(gc.freeze)
+        return super().main(args, *more, **settings)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
-        return name, getattr(import_module(f"{__name__}.{name}"), name) if name in _GROUPS else command, rest
+        if name in _LAZY:
+            command = getattr(import_module(f"{__name__}.{_LAZY[name][0]}"), name.replace("-", "_"))
+        return name, command, rest
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> None:
         try:
-            return super().invoke(ctx)
+            super().invoke(ctx)
+            sys.stdout.flush()  # Here, click sees to a pipe that was closed.
         except RayflowError as error:
-            click.echo(f"Error: {error}", err=True)
+            output.note(f"Error: {error}")
             sys.exit(2 if isinstance(error, BadInput | Unavailable) else 1)
-
-
-def _conf(_: click.Context, option: click.Parameter, text: str) -> dict[str, Any]:
-    conf = parse_json(text.removeprefix("\ufeff"), "--conf")
-    if not isinstance(conf, dict):
-        raise BadInput("--conf takes a JSON object, such as '{\"rows\": 100}'.")
-    return conf
+        if ctx.meta.get(output.FAILED):
+            sys.exit(1)
 
 
 _file = click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
@@ -49,12 +70,15 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on
 
 @click.group(
     cls=_Commands,
-    commands=[click.Group(name, help=summary) for name, summary in _GROUPS.items()],
+    commands=[click.Group(name, help=summary) for name, (_, summary) in _LAZY.items()],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rayflow", message="rayflow %(version)s")
 def main() -> None:
-    """Runs Apache Airflow DAG files on Ray."""
+    """Runs Apache Airflow DAG files on Ray.
+
+    Commands work on this machine's installation or, with RAYFLOW_API_URL and RAYFLOW_API_TOKEN, on a server's.
+    """
 
 
 @main.command()
@@ -63,7 +87,7 @@ def main() -> None:
 @click.option(
     "--logical-date", metavar="TIME", callback=as_time, help="ISO 8601, in UTC if it has no zone. [default: now]"
 )
-@click.option("--conf", metavar="JSON", default="{}", callback=_conf, help="The run's conf, which overrides params.")
+@json_object("--conf", help="The run's conf, which overrides params.")
 @_json
 def run(file: Path, dag_id: str | None, logical_date: datetime, conf: dict[str, Any], as_json: bool) -> None:
     """Run one DAG and wait for it.
@@ -72,6 +96,7 @@ def run(file: Path, dag_id: str | None, logical_date: datetime, conf: dict[str, 
     """
     from rayflow_ui.cli.on_demand import OnDemandEngine
 
+    layout.adopt(file)
     with OnDemandEngine() as engine:
         from rayflow_ui.cli.running import run_file  # While the engine starts.
 
@@ -94,6 +119,8 @@ def standalone(source: str, ref: str | None, subfolder: str | None, port: int, h
         raise BadInput(f"{source!r} is not a folder, nor the URL of a git repository or of a folder.")
     from rayflow_ui.cli.supervising import supervise
 
+    if os.path.isdir(source) and ref is None:
+        layout.adopt(Path(source))
     supervise(host, port, source=source, ref=ref, subfolder=subfolder)
 
 
@@ -107,6 +134,7 @@ def schedule(file: Path, dag_id: str | None, now: datetime, count: int, as_json:
     """List the next runs of a DAG."""
     from rayflow_ui.cli.previewing import show_schedule
 
+    layout.adopt(file)
     show_schedule(file.absolute(), dag_id, now, count, as_json)
 
 
@@ -120,4 +148,5 @@ def check(folder: Path, as_json: bool) -> None:
     """
     from rayflow_ui.cli.checking import check_files
 
+    layout.adopt(folder)
     sys.exit(0 if check_files(folder.absolute(), as_json) else 1)

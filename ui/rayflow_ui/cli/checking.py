@@ -10,6 +10,7 @@ import click
 from rayflow.errors import BadInput
 from rayflow.settings import load_settings
 from rayflow_actors.parser.files import ParsedFile, dag_files, inspect
+from rayflow_ui.cli.output import harmless
 
 
 def check_files(path: Path, as_json: bool) -> bool:
@@ -43,6 +44,6 @@ def _record(parsed: ParsedFile) -> dict[str, Any]:
 def _show(parsed: ParsedFile) -> None:
     verdict = click.style("FAIL", "red", bold=True) if parsed.errors else click.style("ok  ", "green")
     dags = "" if parsed.errors else f"{len(parsed.specs):,} DAG{'' if len(parsed.specs) == 1 else 's'}, "
-    click.echo(f"{verdict}  {parsed.file}  ({dags}{parsed.seconds:.2f} s)")
+    click.echo(f"{verdict}  {harmless(parsed.file)}  ({dags}{parsed.seconds:.2f} s)")
     for error in parsed.errors:
-        click.echo(textwrap.indent(str(error), " " * 6))
+        click.echo(textwrap.indent(harmless(str(error)), " " * 6))

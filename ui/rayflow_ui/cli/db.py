@@ -1,12 +1,15 @@
 """`rayflow db`."""
 
-from contextlib import ExitStack, closing
+import time
 from datetime import datetime
 
 import click
 
-from rayflow.errors import BadInput
-from rayflow_ui.cli.options import as_time
+from rayflow.errors import Unavailable
+from rayflow_ui.cli import options, session
+from rayflow_ui.cli.output import Row, note, shows
+
+_LOCAL = "This opens the database"
 
 
 @click.group()
@@ -15,41 +18,53 @@ def db() -> None:
 
 
 @db.command()
-@click.option(
-    "--before",
-    "--clean-before-timestamp",
-    metavar="TIME",
-    required=True,
-    callback=as_time,
-    help="ISO 8601, in UTC if it has no zone.",
+@options.time(
+    "--before", "--clean-before-timestamp", "before", required=True, help="ISO 8601, in UTC if it has no zone."
 )
-@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
-@click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True)
-def clean(before: datetime, dry_run: bool, yes: bool, output: str) -> None:
+@options.dry_run
+@options.yes
+@shows()
+def clean(before: datetime, dry_run: bool, yes: bool) -> Row:
     """Remove the runs that ended before a time, with their values and logs, and then all that nothing needs.
 
-    Each DAG keeps its latest run.
+    Each DAG keeps its latest run. Entries of the audit log from before that time go too.
     """
-    from rayflow.settings import load_settings
-    from rayflow_ui.backend import Backend
-    from rayflow_ui.cli.on_demand import OnDemandEngine
-    from rayflow_ui.operations import cleaning
+    options.confirm(f"Remove for good the runs and audit entries from before {before.isoformat()}?", yes or dry_run)
+    if not dry_run and (local := session.backend_if_local()):
+        from rayflow_ui.operations import cleaning
 
-    if not (dry_run or yes):
+        if cleaning.has_old_runs(local, before):
+            session.need_engine()
+    cleaned = session.api().system.clean(before, dry_run=dry_run)
+    note("Would remove:" if dry_run else "Removed:")
+    return cleaned
+
+
+@db.command()
+@click.option("--retry", type=click.IntRange(0), default=0, help="How many more times to try.")
+@click.option("--retry-delay", type=click.IntRange(0, 3600), default=1, show_default=True, help="Seconds.")
+def check(retry: int, retry_delay: int) -> None:
+    """Say whether the database answers. It changes nothing in it."""
+    from rayflow.settings import load_settings
+    from rayflow_storage.database import Database
+
+    session.require_local(_LOCAL)
+    database = Database(load_settings().database_url.get_secret_value())
+    click.get_current_context().call_on_close(database.close)
+    for left in range(retry, -1, -1):
         try:
-            click.confirm(f"Remove for good the runs that ended before {before.isoformat()}?", abort=True, err=True)
-        except click.Abort:
-            raise BadInput("Nothing was removed. To go ahead without the question, pass --yes.") from None
-    with closing(Backend(load_settings())) as backend, ExitStack() as stack:
-        if not dry_run and cleaning.has_old_runs(backend, before) and not any(backend.gateway.statuses()):
-            engine = stack.enter_context(OnDemandEngine())
-            engine.wait_until_ready()
-            stack.callback(engine.close_when_idle, backend.gateway)
-        cleaned = cleaning.clean(backend, before, dry_run)
-    if output == "json":
-        click.echo(cleaned.model_dump_json())
-        return
-    click.secho("Would remove" if dry_run else "Removed", bold=True)
-    for name, count in cleaned:
-        click.echo(f"{count:>15,}  {name.replace('_', ' ')}")
+            with database.read() as connection:
+                connection.exec_driver_sql("SELECT 1")
+            break
+        except Unavailable:
+            if not left:
+                raise
+            time.sleep(retry_delay)
+    note("The database answers.")
+
+
+@db.command()
+def migrate() -> None:
+    """Create the tables, or bring them up to date. Every start does this too."""
+    session.backend(_LOCAL)
+    note("The database is up to date.")

@@ -12,6 +12,7 @@ from rich.text import Text
 from rayflow.spec import DagSpec
 from rayflow.states import FINISHED
 from rayflow_storage.listings.instances import Counts
+from rayflow_ui.cli.output import harmless
 from rayflow_ui.cli.progress import COLOURS, describe, leading_state
 
 
@@ -37,7 +38,7 @@ class LiveTable:
         for task_id in shown:
             states = counts[task_id]
             state = Text(describe(states), COLOURS[leading_state(states)])
-            table.add_row(Text(f"  {task_id}"), state, Text(reasons.get(task_id, ""), "dim"))
+            table.add_row(Text(f"  {task_id}"), state, Text(harmless(reasons.get(task_id, "")), "dim"))
         if hidden := len(counts) - len(shown):
             table.add_row(Text(f"  and {hidden:,} more", "dim"))
         self._live.start()

@@ -19,6 +19,7 @@ from rayflow_storage.listings.instances import Counts, InstanceKey
 from rayflow_storage.listings.paging import Page
 from rayflow_storage.runs import RunRow
 from rayflow_ui.backend import Backend
+from rayflow_ui.cli.output import harmless, shown_log
 from rayflow_ui.cli.progress import COLOURS, describe, leading_state
 
 _BOOKKEEPING_KEYS = ("skipmixin_key", "_link_", "_airflow_")
@@ -75,7 +76,7 @@ def summary(backend: Backend, spec: DagSpec, run: RunRow) -> Iterator[str]:
     verdict = click.style(run.state, fg=COLOURS[run.state], bold=True)
     yield f"{run.dag_id} {run.run_id}: {verdict} in {seconds:.2f} s"
     if run.error:
-        yield run.error
+        yield harmless(run.error)
 
 
 def _worth_showing(spec: DagSpec, counts: Counts) -> list[str]:
@@ -93,7 +94,7 @@ def _results(backend: Backend, connection: Connection, run: RunRow, task_id: str
     texts = [
         value.preview or json.dumps(backend.plain(value), ensure_ascii=False) for _, value in sorted(found.items())
     ]
-    text = ", ".join(texts + ["..."] * (total > len(rows)))
+    text = harmless(", ".join(texts + ["..."] * (total > len(rows))))
     text = text if rows[0].map_index < 0 else f"[{text}]"
     return text if len(text) <= _MAX_RESULT_LENGTH else text[:_MAX_RESULT_LENGTH] + "..."
 
@@ -109,7 +110,7 @@ def _failures(backend: Backend, connection: Connection, run: RunRow, task_id: st
         key = InstanceKey(run.key, task_id, row.map_index)
         if lines := _log_tail(backend, connection, key, row.try_number, without=error):
             yield textwrap.indent(lines, "  | ", lambda _: True)
-        yield from (textwrap.indent(error, "  "), "")
+        yield from (textwrap.indent(shown_log(error), "  "), "")
     if count > len(rows):
         yield from (f"{count - len(rows):,} more instances of {task_id} failed.", "")
 
@@ -119,4 +120,4 @@ def _log_tail(backend: Backend, connection: Connection, of: InstanceKey, try_num
     skip = max(listing.log_pieces(connection, of, try_number) - _LOG_LINES, 0)
     text = "".join(logs.read(connection, backend.files, *of, try_number, skip))
     lines = text.replace(without, "").strip().rsplit("\n", _LOG_LINES)[-_LOG_LINES:]
-    return "\n".join(line[-2000:] for line in lines)
+    return shown_log("\n".join(line[-2000:] for line in lines))

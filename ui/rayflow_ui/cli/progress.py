@@ -5,11 +5,10 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
-import click
-
 from rayflow.spec import DagSpec
 from rayflow.states import FINISHED
 from rayflow_storage.listings.instances import Counts
+from rayflow_ui.cli import output
 
 States = Mapping[str | None, int]
 
@@ -76,7 +75,7 @@ class Lines:
             self.note("\n".join(lines))
 
     def note(self, text: str) -> None:
-        click.echo(text, err=True)
+        output.note(text)
 
     def close(self) -> None:
         pass

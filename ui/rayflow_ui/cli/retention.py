@@ -20,7 +20,7 @@ def main(parent: Parent) -> None:
     if settings.retention_days is None:
         return
     from rayflow_ui.backend import Backend
-    from rayflow_ui.operations.cleaning import clean
+    from rayflow_ui.operations.deleting import clean
 
     def end_with_parent() -> None:
         parent.wants_stop.wait()

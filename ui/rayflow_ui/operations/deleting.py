@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 
 from pydantic import Field
 
 from rayflow.errors import BadInput
+from rayflow_storage import audit
 from rayflow_storage.listings import dags
+from rayflow_ui.backend import Backend
 from rayflow_ui.operations import cleaning
 from rayflow_ui.operations.base import Input, Time
 from rayflow_ui.operations.caller import Caller, Role, changes
@@ -15,6 +18,10 @@ from rayflow_ui.operations.caller import Caller, Role, changes
 class Cleaning(Input):
     before: Time = Field(description="Runs that ended before this go, and then all that nothing needs.")
     dry_run: bool = True
+
+
+class Cleaned(cleaning.Cleaned):
+    audit_entries: int
 
 
 @changes(Role.USER)
@@ -34,14 +41,19 @@ def delete_dag(caller: Caller, dag_id: str) -> None:
 
 
 @changes(Role.ADMIN)
-def clean_database(caller: Caller, asked: Cleaning) -> cleaning.Cleaned:
-    """Rayflow's own. Remove old runs with their values and logs, and the versions and snapshots that nothing needs."""
+def clean_database(caller: Caller, asked: Cleaning) -> Cleaned:
+    """Rayflow's own. Remove old runs and audit entries, and the values, logs and versions that nothing needs."""
     if asked.dry_run:
-        return cleaning.clean(caller.backend, asked.before, dry_run=True)
+        return clean(caller.backend, asked.before, dry_run=True)
     with _in_steps(caller):
-        cleaned = cleaning.clean(caller.backend, asked.before)
+        cleaned = clean(caller.backend, asked.before)
     caller.change.entry.details |= cleaned.model_dump()
     return cleaned
+
+
+def clean(backend: Backend, before: datetime, dry_run: bool = False) -> Cleaned:
+    cleaned = cleaning.clean(backend, before, dry_run)
+    return Cleaned(**vars(cleaned), audit_entries=audit.prune(backend.database, before, dry_run))
 
 
 @contextmanager

@@ -31,6 +31,20 @@ class FailureFilter(Paging):
     filename_pattern: Pattern | None = None
 
 
+class DagFile(Model):
+    file: str
+    file_token: str
+    last_parsed_time: datetime | None
+    duration: float = Field(description="The seconds that its latest import took.")
+    dag_num: int
+    task_num: int
+    dags: list[str]
+
+
+class DagFiles(Listed):
+    files: list[DagFile]
+
+
 def file_token(origin: str, file: str) -> str:
     return f"{origin.encode().hex()}-{file.encode().hex()}"
 
@@ -50,6 +64,26 @@ def get_import_error(caller: Caller, import_error_id: Id) -> ImportFailure:
         for row in dags.import_errors(connection, Page(), caller.sight, error_id=import_error_id)[0]:
             return _failure(row)
     raise NotFound(f"There is no import error {import_error_id}.")
+
+
+@reads(Role.ADMIN)
+def get_dag_files(caller: Caller, wanted: Paging) -> DagFiles:
+    """Rayflow's own. The files that the parser watches, of all teams."""
+    with caller.read() as connection:
+        rows, total = dags.file_page(connection, wanted.page)
+    files = [
+        DagFile(
+            file=row.file,
+            file_token=file_token(row.origin, row.file),
+            last_parsed_time=row.parsed_at,
+            duration=row.seconds,
+            dag_num=len(row.specs),
+            task_num=sum(len(caller.backend.spec(digest).tasks) for digest in row.specs.values()),
+            dags=sorted(row.specs),
+        )
+        for row in rows
+    ]
+    return DagFiles(files=files, total_entries=total)
 
 
 @changes(Role.USER)

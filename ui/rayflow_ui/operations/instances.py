@@ -58,7 +58,7 @@ class Instance(Model):
     start_date: datetime | None
     end_date: datetime | None
     duration: float | None
-    hostname: str | None
+    hostname: str | None = Field(description="The node that it ran on.")
     operator: str
     operator_name: str
     queue: str
@@ -71,6 +71,8 @@ class Instance(Model):
     rendered_fields: dict[str, Any]
     dag_version: DagVersion
     error: str | None = Field(description="Rayflow's own: why this try failed.")
+    resources: dict[str, Any] | None = Field(description="Rayflow's own: what this try held.")
+    cached_from: str | None = Field(description="Rayflow's own: whose result it reused instead of running.")
     waiting_for: str | None = Field(default=None, description="Rayflow's own: why it is not running. Not in lists.")
 
 
@@ -166,7 +168,7 @@ class RunView:
             start_date=has.get("started_at"),
             end_date=has.get("ended_at"),
             duration=seconds_between(has.get("started_at"), has.get("ended_at")),
-            hostname=worker and worker.rpartition("/")[0],
+            hostname=has.get("host") or (worker and worker.rpartition("/")[0]),
             operator=task.operator,
             operator_name=task.operator,
             queue=task.queue,
@@ -177,6 +179,8 @@ class RunView:
             rendered_fields=json.loads(has.get("rendered") or "{}"),
             dag_version=self.version,
             error=has.get("error"),
+            resources=json.loads(has.get("resources") or "null"),
+            cached_from=has.get("cached_from"),
         )
 
 

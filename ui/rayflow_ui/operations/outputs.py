@@ -193,7 +193,8 @@ def stream_log(
     log = read_log(caller, dag_id, run_id, task_id, try_number, map_index, token)
 
     def pieces() -> Iterator[dict[str, str | None]]:
-        yield from ({"text": text} for text in log)
+        for text in log:
+            yield {"text": text}
         yield {"continuation_token": log.token}
 
     return pieces()

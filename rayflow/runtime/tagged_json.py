@@ -50,9 +50,9 @@ def loads(data: bytes | memoryview) -> Any:
     return _read(data, _REVIVE)
 
 
-def plain(data: bytes | memoryview) -> Any:
+def plain(data: bytes | memoryview, masked: bool = True) -> Any:
     """The value as plain JSON, for the API and for people."""
-    return _read(data, _FLATTEN)
+    return _read(data, _FLATTEN if masked else _FLATTEN | {"secret": lambda parts: parts[1]})
 
 
 def _tag(value: Any) -> Any:

@@ -58,16 +58,16 @@ def decode(value: Value, spill: Spill, *, zero_copy: bool = False) -> Any:
     return kind(decoded)
 
 
-def plain(value: Value, spill: Spill) -> Any:
+def plain(value: Value, spill: Spill, *, masked: bool = True) -> Any:
     """The value as plain JSON, or its preview if it is a pickle. This never unpickles."""
     if value.format == "json":
-        return tagged_json.plain(_stored(value, spill))
+        return tagged_json.plain(_stored(value, spill), masked)
     if value.format == "pickle":
         return value.preview
     kind, stored = _each_item(_stored(value, spill), lambda item: item)
     if any(item[:1] == _PICKLE for item in stored):
         return value.preview
-    flat = [tagged_json.plain(item[1:]) for item in stored]
+    flat = [tagged_json.plain(item[1:], masked) for item in stored]
     return dict(flat) if kind is dict else flat
 
 

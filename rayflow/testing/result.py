@@ -68,7 +68,7 @@ class FinishedRun:
             "state": instance.state.value if instance.state else None,
             "try_number": instance.try_number,
             "xcom": {
-                key: values.plain(value, self._world.spill)
+                key: values.plain(value, self._world.spill, masked=False)
                 for key, value in xcoms.items()
                 if not key.startswith(_NOT_RECORDED)
             },

@@ -31,11 +31,11 @@ class Backend:
         self.journal = Journal(self.database)
         self.spec = lru_cache(maxsize=1024)(self._read_spec)
 
-    def plain(self, value: Value) -> Any:
+    def plain(self, value: Value, *, masked: bool = True) -> Any:
         """An XCom as plain JSON, or its type and shape if it is a pickle."""
         from rayflow.runtime import values
 
-        return values.plain(value, _ReadOnlySpill(self.files))
+        return values.plain(value, _ReadOnlySpill(self.files), masked=masked)
 
     def close(self) -> None:
         self.journal.flush()

@@ -39,7 +39,7 @@ def record(backend: Backend, run: RunRow) -> dict[str, Any]:
     with backend.database.read() as connection:
         for row in listing.xcoms_of_run(connection, run.key):
             if not row.key.startswith(_BOOKKEEPING_KEYS):
-                pushed[row.task_id, row.map_index][row.key] = backend.plain(xcoms.value_of(row))
+                pushed[row.task_id, row.map_index][row.key] = backend.plain(xcoms.value_of(row), masked=False)
         found = instances.find(connection, run.key, None)
     tasks = [
         {name: getattr(each, name) for name in ("task_id", "map_index", "state", "try_number")}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from rayflow.exceptions import ParamValidationError
@@ -30,7 +31,7 @@ def violation(value: Any, schema: Mapping[str, Any]) -> str | None:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    kind = jsonschema.validators.validator_for(schema)
+    kind = _validator(jsonschema.validators.validator_for(schema))
     # With a registry of its own, a `$ref` to a URL is an error instead of a download.
     validator = kind(schema, format_checker=jsonschema.FormatChecker(), registry=Registry())
     try:
@@ -38,6 +39,26 @@ def violation(value: Any, schema: Mapping[str, Any]) -> str | None:
     except Unresolvable as unresolvable:
         return f"its schema refers to {unresolvable.ref!r}, which is not part of it"
     return None if error is None else str(error.message)
+
+
+@cache
+def _validator(kind: Any) -> Any:
+    """jsonschema compares objects for `uniqueItems` pair by pair, which takes minutes on a conf of allowed size."""
+    import jsonschema
+
+    def unique_items(validator: Any, is_wanted: bool, value: Any, _: object) -> Iterator[Exception]:
+        if is_wanted and validator.is_type(value, "array") and len(set(map(_hashable, value))) < len(value):
+            yield jsonschema.ValidationError("the list has an item twice")
+
+    return jsonschema.validators.extend(kind, {"uniqueItems": unique_items})  # type: ignore[no-untyped-call]
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return "list", *map(_hashable, value)
+    return isinstance(value, bool), value if isinstance(value, Hashable) else repr(value)
 
 
 def schema_fault(schema: Mapping[str, Any]) -> str | None:

@@ -96,6 +96,7 @@ class Settings(BaseSettings):
     source_poll_interval: Annotated[float, Field(gt=0)] = 10  # For a git repository or an fsspec URL.
     retention_days: Annotated[float, Field(gt=0)] | None = None  # By default, runs are kept for ever.
     stop_grace: Amount = 10
+    callback_timeout: Annotated[float, Field(gt=0, le=10**9)] = 600
     # Only for DAGs with a schedule: no other can start by itself.
     dags_are_paused_at_creation: bool = True
 

@@ -10,9 +10,14 @@ import hashlib
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
 from rayflow.states import TriggerRule
+
+# People write `timedelta.max` and `sys.maxsize` for "no limit", and neither fits in a date or a column.
+LONGEST = timedelta(days=36_500)
+Span = Annotated[timedelta, AfterValidator(lambda span: max(-LONGEST, min(span, LONGEST)))]
+Whole = Annotated[int, AfterValidator(lambda number: max(-(2**30), min(number, 2**30)))]
 
 
 class Spec(BaseModel):
@@ -60,10 +65,10 @@ class Resources(Spec):
 
 
 class RetrySpec(Spec):
-    retries: int = 0
-    delay: timedelta = timedelta(minutes=5)
+    retries: Whole = 0
+    delay: Span = timedelta(minutes=5)
     backoff: float = 0  # The factor between one delay and the next; 0 keeps the delay fixed.
-    max_delay: timedelta | None = None
+    max_delay: Span | None = None
 
 
 class ParamSpec(Spec):
@@ -124,9 +129,9 @@ class ScheduleSpec(Spec):
 
 class DeadlineSpec(Spec):
     reference: Literal["logical_date", "queued_at", "fixed", "average_runtime"]
-    interval: timedelta
+    interval: Span
     fixed: datetime | None = None
-    max_runs: int = 10
+    max_runs: Whole = 10
     min_runs: int = 10
 
 
@@ -149,6 +154,7 @@ class TaskSpec(Spec):
     expand: Length | None = None
     empty: bool = False  # Running it would do nothing at all, so it succeeds without a worker.
     sensor: bool = False  # It may wait inside its process, so it must not take a slot that other tasks need.
+    sleeps: bool = False  # A sensor with an `execute` of its own, which cannot give its worker up between pokes.
     cached: bool = False  # Its result may be known already, and finding that out needs none of its resources.
     is_setup: bool = False
     is_teardown: bool = False
@@ -159,14 +165,14 @@ class TaskSpec(Spec):
     start_date: datetime | None = None  # Runs outside a task's own dates leave it out.
     end_date: datetime | None = None
     retry: RetrySpec = RetrySpec()
-    execution_timeout: timedelta | None = None
-    sla: timedelta | None = None
+    execution_timeout: Span | None = None
+    sla: Span | None = None
     callbacks: tuple[Literal["success", "failure", "retry", "skipped"], ...] = ()
     queue: str = "default"
     resources: Resources = Resources()
-    pools: dict[str, int] = {}  # Slots by pool. The default pool limits nothing and is left out.
-    weight: int = 1  # The `priority_weight` as written.
-    priority: int = 1  # With the weight rule applied.
+    pools: dict[str, Whole] = {}  # Slots by pool. The default pool limits nothing and is left out.
+    weight: Whole = 1  # The `priority_weight` as written.
+    priority: Whole = 1  # With the weight rule applied.
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None
     inlets: tuple[AssetLink, ...] = ()
@@ -185,10 +191,10 @@ class DagSpec(Spec):
     groups: tuple[GroupSpec, ...] = ()  # Each after its parent.
     schedule: ScheduleSpec = ScheduleSpec()
     params: dict[str, ParamSpec] = {}
-    max_active_runs: int = 16
-    max_active_tasks: int | None = None  # For each run. None leaves the limit to the queues.
-    max_consecutive_failed_dag_runs: int = 0
-    dagrun_timeout: timedelta | None = None
+    max_active_runs: Whole = 16
+    max_active_tasks: Whole | None = None  # For each run. None leaves the limit to the queues.
+    max_consecutive_failed_dag_runs: Whole = 0
+    dagrun_timeout: Span | None = None
     fail_fast: bool = False
     deadlines: tuple[DeadlineSpec, ...] = ()
     callbacks: tuple[Literal["running", "success", "failure", "sla_miss"], ...] = ()

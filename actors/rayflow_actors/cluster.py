@@ -5,6 +5,7 @@ import importlib
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from rayflow.errors import Unavailable
 from rayflow_actors.children import configure_logging
 
 COORDINATOR, DISPATCHER, TRIGGERER = "coordinator", "dispatcher", "triggerer"
+_LONGEST_TURN = 300  # Loading or expanding a million instances takes well under that.
 
 
 def shard_name(index: int) -> str:
@@ -38,6 +40,11 @@ class Site:
     is_fixed: bool  # No node will ever be added.
     public_url: str | None
 
+    @property
+    def control_log(self) -> Path:
+        """The actors append to it, and the engine prints what they add. Ray's own logs reach nobody."""
+        return self.node_folder / "control.log"
+
     def prepare_process(self) -> None:
         """For one that runs users' code."""
         if self.public_url:
@@ -53,18 +60,32 @@ class Role:
 
     module: str
 
-    def __init__(self, *arguments: object) -> None:
+    def __init__(self, site: Site, *arguments: object) -> None:
         configure_logging()
+        site.control_log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        forwarded = logging.FileHandler(site.control_log)
+        forwarded.setFormatter(logging.root.handlers[0].formatter)
+        logging.getLogger("rayflow_actors").addHandler(forwarded)
         with suppress(OSError):  # Ray marks all its workers as the kernel's first victims when memory runs out.
             Path("/proc/self/oom_score_adj").write_text("0")
         self._address, self._is_ready = "", threading.Event()
         self._implementation = importlib.import_module(self.module)
-        serving = self._implementation.serve(self._ready, *arguments)
-        threading.Thread(target=_run_or_die, args=[serving], daemon=True).start()
+        serving = self._implementation.serve(self._ready, site, *arguments)
+        self._pulse = time.monotonic()
+        threading.Thread(target=_run_or_die, args=[self._with_pulse(serving)], daemon=True).start()
 
     def address(self) -> str | None:
         """Where it listens, once it does. Also the sign of life."""
+        if time.monotonic() - self._pulse > _LONGEST_TURN:
+            raise Unavailable(f"Its event loop has been stuck for {_LONGEST_TURN} seconds.")
         return self._address if self._is_ready.wait(timeout=1) else None
+
+    async def _with_pulse(self, serving: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(serving)
+        while not task.done():
+            self._pulse = time.monotonic()
+            await asyncio.wait([task], timeout=10)
+        await task
 
     def _ready(self, address: str) -> None:
         self._address = address

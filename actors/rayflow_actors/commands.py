@@ -10,13 +10,14 @@ from rayflow.states import DagRunState, TaskInstanceState
 
 
 class RunNow(Request[RunInfo], frozen=True, kw_only=True):
-    """Run a given version at once, paused or not. If the logical date has a run already, this one gets a suffix."""
+    """Run a given version at once, whatever the DAG's pause and earlier runs say. A taken run id gets a suffix."""
 
     dag_id: str
     version_id: int
     snapshot: str
     logical_date: datetime
     conf: bytes = b"{}"
+    triggered_by: str = "cli"
 
 
 class SetPaused(Request[None], frozen=True, kw_only=True):
@@ -174,6 +175,15 @@ class SetNote(Request[None], frozen=True, kw_only=True):
     run_id: str
     task_id: str | None = None
     map_index: int = -1
+    note: str | None
+
+
+class SetNotes(Request[None], frozen=True, kw_only=True):
+    """On those of these instances, each a task id and a map index, that the run has."""
+
+    dag_id: str
+    run_id: str
+    instances: tuple[tuple[str, int], ...]
     note: str | None
 
 

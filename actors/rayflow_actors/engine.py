@@ -5,10 +5,11 @@ import hashlib
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -129,6 +130,8 @@ def _supervise(parent: Parent, settings: Settings, secret: str, on_demand: bool)
         public_url=settings.public_url,
     )
     crew = coordinator.crew(site, settings, on_demand=on_demand)
+    site.node_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    site.control_log.write_text("")
     # For one run, a process just to watch the others would only slow the start.
     watched = crew if on_demand else [coordinator.Member(cluster.Coordinator, cluster.COORDINATOR, site, settings)]
     keeper = coordinator.Keeper(watched)
@@ -141,6 +144,7 @@ def _supervise(parent: Parent, settings: Settings, secret: str, on_demand: bool)
     while not starting.look(patience=0.5):
         if parent.wants_stop.is_set():
             return
+        _print_news(site.control_log)
         if broken := next((member for member in crew if member.false_starts >= _FALSE_STARTS), None):
             raise Unavailable(f"Cannot start {broken.name}: {broken.last_cause}")
     keeper.look(patience=0)
@@ -150,6 +154,14 @@ def _supervise(parent: Parent, settings: Settings, secret: str, on_demand: bool)
         if any(process.status() == psutil.STATUS_ZOMBIE for process in own_ray):
             raise Unavailable("Ray has stopped.")  # The next engine starts a new one, and goes on from the database.
         keeper.look(patience=0)
+        _print_news(site.control_log)
+
+
+def _print_news(log: Path) -> None:
+    with suppress(FileNotFoundError), open(log, "r+", errors="replace") as file:
+        if news := file.read():
+            file.truncate(0)
+            print(news, end="", file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """What a worker must hold to run a task. Tasks that need the same may follow each other in one worker."""
 
 import json
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
+
+from rayflow.sdk.resources import layered
 
 if TYPE_CHECKING:  # Workers import this module, and should not pay for pydantic.
     from rayflow.settings import Queue
@@ -34,18 +35,19 @@ class Lane(Struct, frozen=True, array_like=True, cache_hash=True):
         return self.isolated or self.warm is not None
 
 
-# These two hold none of Ray's resources and have limits of their own: a full cluster does not delay an alert, and
-# sensors that wait inside their processes cannot crowd other tasks out.
+# These hold none of Ray's resources and have limits of their own: a full cluster does not delay an alert, and
+# sensors that wait inside their processes cannot crowd out other tasks, or sensors that only look.
 JOBS = Lane("(callbacks)")
-SENSOR_QUEUE = "(sensors)"
-OWN_LIMITS = {JOBS.queue: 4, SENSOR_QUEUE: 32}
+SENSOR_QUEUE, SLEEPING_QUEUE = "(sensors)", "(sleeping sensors)"
+OWN_LIMITS = {JOBS.queue: 16, SENSOR_QUEUE: 32, SLEEPING_QUEUE: 32}
+JOBS_PER_DAG = 4
 
 MAX_PRIORITY = 1000  # Of a team or a queue, either way from 0.
 
 
 def lane_for(task: "TaskSpec", queue: "Queue") -> Lane:
     asked = task.resources
-    runtime_env = _merged(queue.runtime_env or {}, asked.runtime_env or {})
+    runtime_env = layered(queue.runtime_env or {}, asked.runtime_env or {})
     num_gpus = _either(asked.num_gpus, queue.num_gpus)
     environment = json.dumps(runtime_env, sort_keys=True) if runtime_env else None
     # CUDA gives memory back only when its process ends.
@@ -53,7 +55,8 @@ def lane_for(task: "TaskSpec", queue: "Queue") -> Lane:
     pools = tuple(sorted(task.pools.items()))
     asks_for_resources = asked.num_cpus or num_gpus or asked.memory or asked.accelerator_type or asked.custom
     if task.sensor and task.queue == "default" and not asks_for_resources:
-        return Lane(SENSOR_QUEUE, runtime_env=environment, isolated=isolated, pools=pools, warm=asked.warm)
+        name = SLEEPING_QUEUE if task.sleeps else SENSOR_QUEUE
+        return Lane(name, runtime_env=environment, isolated=isolated, pools=pools, warm=asked.warm)
     return Lane(
         task.queue,
         _either(asked.num_cpus, queue.num_cpus),
@@ -92,10 +95,3 @@ def holdings(lane: Lane) -> str:
 
 def _either(own: _T | None, queues: _T) -> _T:
     return queues if own is None else own
-
-
-def _merged(queues: Mapping[str, object], own: Mapping[str, object]) -> dict[str, object]:
-    merged = {**queues, **own}
-    if isinstance(inherited := queues.get("env_vars"), dict) and isinstance(added := own.get("env_vars"), dict):
-        merged["env_vars"] = inherited | added
-    return merged

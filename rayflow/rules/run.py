@@ -39,6 +39,7 @@ from rayflow.rules.instances import NO_MEMO, Instance, Instances, MapPath, Memo
 from rayflow.rules.mapping import MAX_MAP_LENGTH, NoInstances, expansion
 from rayflow.rules.retries import loss_is_free, retry_delay
 from rayflow.rules.trigger_rules import Verdict, decide
+from rayflow.spec import LONGEST
 from rayflow.states import FINISHED, DagRunState, TriggerRule
 from rayflow.states import TaskInstanceState as State
 
@@ -92,6 +93,10 @@ def assignment(instance: Instance, code: Code, run: RunInfo, is_probe: bool = Fa
         fired=instance.memo.fired,
         is_probe=is_probe,
     )
+
+
+def _span(seconds: float) -> timedelta:
+    return timedelta(seconds=max(0, min(LONGEST.total_seconds(), seconds)))
 
 
 class Run:
@@ -170,7 +175,7 @@ class Run:
             case Skipped():
                 self._finish(instance, State.SKIPPED, now)
             case Failed(error=error, may_retry=may_retry, retry_delay=delay):
-                self._fail(instance, error, now, may_retry, None if delay is None else timedelta(seconds=delay))
+                self._fail(instance, error, now, may_retry, None if delay is None else _span(delay))
             case Deferred(resume=resume, wake_at=wake_at, timeout_at=timeout_at):
                 deferred = replace(outcome, resume=b"", xcoms={}, rendered=None)
                 instance.memo = replace(memo, resume=resume, deferred=deferred, fired=None)
@@ -206,6 +211,7 @@ class Run:
     def restart(self, instance: Instance, now: datetime) -> None:
         """The attempt of an instance that was cleared while it ran has exited."""
         assert instance.state is State.RESTARTING
+        instance.started_at = None
         self._move(instance, None)
         self._reconsider([instance])
         self._settle(now)

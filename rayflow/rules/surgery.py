@@ -4,12 +4,14 @@
 `Run` then takes them up.
 """
 
-from collections.abc import Collection, Iterable
+import sys
+from collections.abc import Collection, Container, Iterable
 from copy import copy
 from datetime import datetime
 
 from rayflow.rules.graph import Graph, Node, ancestors, descendants, sources
 from rayflow.rules.instances import NO_MEMO, Instance, MapPath
+from rayflow.rules.mapping import NoInstances, expansion
 from rayflow.rules.run import Changes, Run, first_instances
 from rayflow.states import FAILURES, FINISHED
 from rayflow.states import TaskInstanceState as State
@@ -87,8 +89,13 @@ def mark(run: Run, chosen: Collection[Instance], state: State, now: datetime, ch
     return clear(run, [one for one in behind if one.state in FAILURES and one not in marked], now, changes)
 
 
-def move(instances: list[Instance], graph: Graph, logical_date: datetime | None, changes: Changes) -> list[Instance]:
-    """Carry a run over to another version. A task that is new, or now mapped otherwise, starts afresh."""
+def move(
+    instances: list[Instance], graph: Graph, logical_date: datetime | None, changes: Changes, gains: Container[str]
+) -> list[Instance]:
+    """Carry a run over to another version. A task that is now mapped otherwise starts afresh.
+
+    Of the tasks that the run lacks, it gets those in `gains`.
+    """
     kept, tries = [], dict[str, int]()
     for instance in instances:
         node = graph.nodes.get(instance.task_id)
@@ -102,7 +109,7 @@ def move(instances: list[Instance], graph: Graph, logical_date: datetime | None,
             changes.wiped.append(instance)
     present = {instance.node for instance in kept}
     for fresh in first_instances(graph, logical_date):
-        if fresh.node not in present:
+        if fresh.node not in present and (fresh.task_id in gains or fresh.task_id in tries):
             fresh.try_number = tries.get(fresh.task_id, 0)
             fresh.max_tries += fresh.try_number
             changes.changed[fresh] = None
@@ -125,7 +132,8 @@ def clear(
         changes.changed[instance] = None
         instance.state = State.RESTARTING if instance.state in (State.RUNNING, State.RESTARTING) else None
         instance.max_tries = instance.try_number + instance.node.task.retry.retries
-        instance.scheduled_at = instance.started_at = instance.ended_at = instance.wake_at = instance.error = None
+        instance.scheduled_at = instance.ended_at = instance.wake_at = instance.error = None
+        instance.started_at = instance.started_at if instance.state else None
         instance.host = instance.resources = instance.cached_from = None
         instance.memo = NO_MEMO
     kept = dict.fromkeys(run.instances)
@@ -139,7 +147,8 @@ def clear(
 
 
 def has_current_try(instance: Instance) -> bool:
-    return bool(instance.try_number and instance.started_at and (instance.ended_at is None or _is_unarchived(instance)))
+    has_begun = instance.try_number and instance.started_at and instance.state is not State.RESTARTING
+    return bool(has_begun and (instance.ended_at is None or _is_unarchived(instance)))
 
 
 def _is_unarchived(instance: Instance) -> bool:
@@ -155,7 +164,7 @@ def _ended_copy(instance: Instance, now: datetime, reason: str) -> Instance:
 
 
 def _collapsible(run: Run, cleared: set[Instance]) -> list[tuple[list[Instance], Instance]]:
-    """Mappings that are cleared whole, along with what they expand over: their length may come out differently."""
+    """Mappings that are cleared whole, and whose length has changed or may yet come out differently."""
     found = []
     taken: set[Instance] = set()
     scopes = dict.fromkeys(scope for node in run.graph.nodes.values() for scope in node.scopes)
@@ -167,10 +176,20 @@ def _collapsible(run: Run, cleared: set[Instance]) -> list[tuple[list[Instance],
             families = [list(run.instances.under(node, prefix)) for node in scope.nodes]
             members = {instance for family in families for instance in family}
             inputs = (one for node in feeding for one in run.instances.under(node, prefix[: node.shared_depth(first)]))
-            if members <= cleared and taken.isdisjoint(members) and not cleared.isdisjoint(inputs):
+            if not (members <= cleared and taken.isdisjoint(members)):
+                continue
+            is_open = any(one in cleared or one.state not in FINISHED for one in inputs)
+            if is_open or _length_has_changed(run, first, prefix, families[0]):
                 taken |= members
                 found += [(family, _placeholder(run, family, prefix)) for family in families if family]
     return found
+
+
+def _length_has_changed(run: Run, node: Node, prefix: MapPath, family: list[Instance]) -> bool:
+    length = expansion(Instance(node, prefix), run.graph, run.instances, limit=sys.maxsize)
+    if isinstance(length, NoInstances):
+        return length.reason is None  # With a reason, its input was marked by hand and has no known length.
+    return length != len({one.path[len(prefix)] for one in family})
 
 
 def _placeholder(run: Run, family: list[Instance], prefix: tuple[int, ...]) -> Instance:

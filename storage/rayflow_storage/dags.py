@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select, update
 
 from rayflow.errors import NotFound
 from rayflow.protocol.work import Code, RunPlan
@@ -107,6 +107,10 @@ def save_plan(batch: Batch, planned: Dag, error: str | None = None) -> None:
     ]
     row = {"of_dag_id": planned.dag_id, "planned_version_id": planned.planned_version_id, "schedule_error": error}
     batch.add(_SET_PLAN, row | dict(zip(_TIMES, times, strict=True)))
+
+
+def note_schedule_error(connection: Connection, dag_id: str, error: str) -> None:
+    connection.execute(update(dag).where(dag.c.dag_id == dag_id).values(schedule_error=error))
 
 
 def save_paused(batch: Batch, dag_id: str, paused: bool) -> None:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, func, select
+from sqlalchemy import Connection, Select, bindparam, func, select, update
 
 from rayflow.errors import NotFound
 from rayflow.protocol.requests import FindRuns
 from rayflow.protocol.work import RunInfo
 from rayflow.rules.partitions import partition_of
-from rayflow.states import DagRunState, DagRunType
+from rayflow.states import FINISHED, DagRunState, DagRunType
 from rayflow_storage.batch import Batch, put
-from rayflow_storage.tables.runs import run
+from rayflow_storage.tables.runs import instance, run
 
 
 @dataclass(kw_only=True)
@@ -37,6 +37,7 @@ class RunRow:
     triggered_by: str | None = None
     requested_by_attempt: str | None = None
     ignores_pause: bool = False
+    is_partial: bool = False
     backfill_id: int | None = None
     note: str | None = None
     error: str | None = None
@@ -100,6 +101,14 @@ def in_the_way(connection: Connection, dag_id: str, run_id: str, logical_date: d
 
 def unfinished(connection: Connection, partitions: Collection[int]) -> Iterator[RunRow]:
     return fetch(connection, RUNS.where(run.c.ended_at.is_(None), run.c.partition.in_(partitions)).order_by(run.c.key))
+
+
+def give_up(connection: Connection, key: int, cause: str, now: datetime) -> None:
+    """Fail an unfinished run without loading it."""
+    failed = {"state": DagRunState.FAILED, "ended_at": now, "error": cause}
+    connection.execute(update(run).where(run.c.key == key, run.c.ended_at.is_(None)).values(failed))
+    is_unfinished = instance.c.state.is_(None) | instance.c.state.not_in(FINISHED)
+    connection.execute(update(instance).where(instance.c.run_key == key, is_unfinished).values(failed))
 
 
 def highest_key(connection: Connection) -> int:

@@ -196,3 +196,76 @@ def test_a_backfill_leaves_room_for_live_runs_and_its_cancelled_runs_can_be_clea
     assert play.finish() == "success"
     assert sorted(run["state"] for run in play.server.runs(play.dag_id)) == ["failed", "failed", "success", "success"]
     assert play.notes() == ["backfill", "manual", "backfill"]
+
+
+SLOW_TO_STOP = """
+        @task
+        def slow_to_stop(n, ti=None):
+            note(f"begin {ti.try_number}")
+            try:
+                ti.try_number > 1 or wait_for("never")
+            finally:
+                wait_for()
+                note(f"end {ti.try_number}")
+"""
+
+
+def test_a_cleared_mapped_item_waits_for_its_old_try_too(play, send):
+    play.start(f"""{SLOW_TO_STOP}
+        with DAG(ID):
+            slow_to_stop.expand(n=task(lambda: [0], task_id="items")())
+    """)
+    play.notes(1)
+    send(commands.Clear, run_ids=(play.run_id,))
+    play.wait_until("slow_to_stop", "scheduled")
+    play.open()
+
+    assert (play.finish(), play.notes()) == ("success", ["begin 1", "end 1", "begin 2", "end 2"])
+
+
+def test_a_shard_loads_a_task_that_is_being_restarted(play, send):
+    play.start(f"{SLOW_TO_STOP}\n        with DAG(ID):\n            slow_to_stop(0)")
+    play.notes(1)
+    send(commands.Clear, run_ids=(play.run_id,))
+    for shard in play.server.processes("Shard"):
+        shard.kill()
+    play.open()
+
+    assert (play.finish(), play.notes()[-2:]) == ("success", ["begin 2", "end 2"])
+
+
+def test_a_mapped_task_that_is_cleared_whole_takes_the_length_that_its_input_has_now(play, send):
+    play.run("""
+        with DAG(ID):
+            task(note, task_id="each").expand(text=task(lambda: ["a", "b"][: 1 + is_open()], task_id="items")())
+    """)
+    play.open()
+    for task_id in ("items", "each"):
+        send(commands.Clear, run_ids=(play.run_id,), selection=tasks(task_id))
+        play.finish()
+
+    assert sorted(play.notes()) == ["a", "a", "b"]
+
+
+def test_a_backfill_of_some_tasks_stays_so_when_redone_and_a_whole_one_completes_it(play, send):
+    play.write("""
+        with DAG(ID):
+            task(lambda: note("a"), task_id="a")() >> task(lambda: note("b"), task_id="b")()
+    """)
+    play.server.unpause(play.dag_id)
+    for fields in ({"tasks": ("b",)}, {"tasks": ("b",), "reprocess": "completed"}, {}):
+        url = f"/api/v2/backfills/{backfill(send, [0], **fields)}"
+        until(lambda url=url: play.server.api.get(url).json()["completed_at"])
+
+    assert play.notes() == ["b", "b", "a", "b"]
+
+
+def test_an_old_run_that_fails_does_not_pause_a_dag_whose_latest_succeeded(play, send):
+    play.run("""
+        with DAG(ID, max_consecutive_failed_dag_runs=1):
+            task(lambda dag_run=None: 1 / (dag_run.run_type == "manual"), task_id="one")()
+    """)
+    url = f"/api/v2/backfills/{backfill(send, [0])}"
+    until(lambda: play.server.api.get(url).json()["completed_at"])
+
+    assert not play.server.wait_for_dag(play.dag_id)["is_paused"]

@@ -117,7 +117,8 @@ class Backfills:
         if existing and (unfinished := self._runs.live(dag.dag_id, existing.run_id)):
             existing = unfinished.row
         state, key = (existing.state, existing.key) if existing else (None, None)
-        step, live = step_for(state, row.reprocess), None
+        completes = bool(existing and existing.is_partial and not row.tasks)
+        step, live = step_for(state, row.reprocess, completes), None
         if step == "create":
             live = self._runs.create(
                 dag.dag_id,

@@ -1,7 +1,7 @@
 """What all parts of a shard work with."""
 
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -28,6 +28,7 @@ class Desk:
         settings: Settings,
         *,
         on_demand: datetime | None,
+        set_aside: Container[tuple[str, int]],
         send: Callable[[str, Request[None]], None],
     ) -> None:
         self.connection = connection  # For reading. It does not see what is still in the batch.
@@ -36,6 +37,7 @@ class Desk:
         self.partitions = partitions_of(lease.shard, lease.shards)
         # Set under `rayflow run`, to when that began. The shard then schedules nothing and leaves older runs alone.
         self.on_demand = on_demand
+        self.set_aside = set_aside  # DAGs, each in a version, whose review has broken this shard.
         self.timers = Timers()
         self.batch = Batch()
         self.to_review: dict[str, None] = {}  # DAGs that may be able to create or start a run.

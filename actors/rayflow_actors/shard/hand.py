@@ -36,15 +36,20 @@ class Hand:
     ) -> list[Instance]:
         """With a version, the run moves to it first, and so gains and loses tasks."""
         run, changes, date = live.run, Changes(), live.row.logical_date
+        gains: set[str] = set()
         if version:
             # On copies first: a run in which nothing is chosen stays as it is.
             graph = self._desk.graph(version.spec_digest)
-            run = Run(graph, surgery.move([copy(one) for one in run.instances], graph, date, Changes()))
+            named = {task_id for task_id, _ in selection.tasks or ()}
+            new = set() if live.row.is_partial else graph.nodes.keys() - run.graph.nodes.keys()
+            gains = set(graph.nodes) if selection == Selection() else named | new
+            run = Run(graph, surgery.move([copy(one) for one in run.instances], graph, date, Changes(), gains))
         chosen = _select(run, selection, with_setups=True)
         if dry_run or not chosen:
             return chosen
         if version:
-            run = Run(run.graph, surgery.move(list(live.run.instances), run.graph, date, changes))
+            run = Run(run.graph, surgery.move(list(live.run.instances), run.graph, date, changes, gains))
+            live.row.is_partial &= selection != Selection()
             chosen = _select(run, selection, with_setups=True)
             live.row.version_id, live.row.snapshot, live.code = version.id, version.code.snapshot, version.code
         self._runs.rework(live, run.graph, surgery.clear(run, chosen, now(), changes), changes)
@@ -87,6 +92,11 @@ class Hand:
             self._runs.save(live)
         else:
             instances.save_note(self._desk.batch, live.row.key, _find(live, request.task_id, request.map_index), note)
+
+    def set_notes(self, request: commands.SetNotes) -> None:
+        live, note = self._runs.open(request.dag_id, request.run_id), request.note and storable(request.note)
+        for instance in surgery.select(live.run, request.instances):
+            instances.save_note(self._desk.batch, live.row.key, instance, note)
 
     def set_xcom(self, request: commands.SetXCom) -> None:
         check_xcom_key(request.key)

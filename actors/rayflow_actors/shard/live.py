@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from rayflow.protocol.work import Code, RunInfo
-from rayflow.rules.instances import Instance
+from rayflow.rules.instances import Instance, MapPath
 from rayflow.rules.pacing import LARGE, Pace
 from rayflow.rules.run import Run
 from rayflow.spec import DagSpec
@@ -32,6 +32,8 @@ class LiveRun:
     dag: LiveDag
     # What outcomes brought that only needs storing: each instance's map label and rendered fields.
     notes: dict[Instance, tuple[str | None, str | None]] = field(default_factory=dict)
+    # Instances that a clear has dropped while they ran. Whichever takes the place of one waits until it has exited.
+    exiting: dict[tuple[str, MapPath], Instance] = field(default_factory=dict)
 
     @property
     def spec(self) -> DagSpec:

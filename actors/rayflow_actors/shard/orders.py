@@ -19,6 +19,7 @@ from rayflow.timetables.planning import manual_interval
 from rayflow_actors.commands import CancelRun, RunNow, SetManyPaused, SetPaused
 from rayflow_actors.shard.desk import Desk, now, storable
 from rayflow_actors.shard.runs import Runs
+from rayflow_actors.shard.schedules import Schedules
 from rayflow_storage import dags
 from rayflow_storage.runs import RunRow
 
@@ -27,7 +28,8 @@ _RUN_ID = re.compile(r"(?!.*\.\.)[\w.~:+-]{1,250}")  # It appears in URLs, and u
 
 
 class Orders:
-    def __init__(self, desk: Desk, runs: Runs) -> None:
+    def __init__(self, desk: Desk, runs: Runs, schedules: Schedules) -> None:
+        self._schedules = schedules
         self._desk = desk
         self._runs = runs
 
@@ -70,7 +72,7 @@ class Orders:
         version = dags.get_version(self._desk.connection, request.version_id, request.snapshot)
         at = request.logical_date
         as_trigger = TriggerRun(
-            dag_id=request.dag_id, logical_date=at, run_after=at, conf=request.conf, triggered_by="cli"
+            dag_id=request.dag_id, logical_date=at, run_after=at, conf=request.conf, triggered_by=request.triggered_by
         )
         fields = _checked(self._desk.graph(version.spec_digest).spec, as_trigger)
         stem = f"manual__{fields['run_after'].isoformat()}"
@@ -81,7 +83,10 @@ class Orders:
         return live.row.info()
 
     def set_paused(self, request: SetPaused) -> None:
-        self._desk.dag(request.dag_id).is_paused = request.paused
+        dag = self._desk.dag(request.dag_id)
+        if dag.is_paused and not request.paused:
+            self._schedules.resume(dag)
+        dag.is_paused = request.paused
         dags.save_paused(self._desk.batch, request.dag_id, request.paused)
         self._desk.to_review[request.dag_id] = None
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from rayflow.errors import NotFound
+from rayflow.errors import Conflict
 from rayflow.protocol.work import DagCallback
 from rayflow.rules import alerts, scratch, surgery
 from rayflow.rules.graph import Graph
@@ -41,7 +41,8 @@ class Runs:
     def unfinished(self, dag_id: str, run_id: str) -> LiveRun:
         if live := self.live(dag_id, run_id):
             return live
-        raise NotFound(f"DAG {dag_id!r} has no unfinished run {run_id!r}.")
+        runs.get(self._desk.connection, dag_id, run_id)
+        raise Conflict(f"Run {run_id!r} of DAG {dag_id!r} has ended.")
 
     def has_uncommitted(self, dag_id: str) -> bool:
         """Whether the database lacks some of the DAG's runs."""
@@ -59,7 +60,7 @@ class Runs:
         desk = self._desk
         graph = desk.graph(version.spec_digest)
         fields |= {"version_id": version.id, "snapshot": version.code.snapshot}
-        row = RunRow(key=desk.new_key(), dag_id=dag_id, queued_at=now(), **fields)
+        row = RunRow(key=desk.new_key(), dag_id=dag_id, queued_at=now(), is_partial=only is not None, **fields)
         self._set_alerts(row, graph)
         self._new.setdefault(dag_id, []).append(row)
         desk.after_commit(self._new.clear)
@@ -200,7 +201,7 @@ class Runs:
         live.dag.running[live] = None
         if row.backfill_id:
             live.dag.backfilling[live] = None
-        looking_back = graph.looking_back if row.logical_date else ()
+        looking_back = graph.looking_back if row.logical_date and not row.ignores_pause else ()
         live.run.begin(now(), held=looking_back)  # `Past` lets them go once it has seen the previous run.
         self.unsettled[live] = None
         if looking_back:
@@ -269,9 +270,10 @@ class Runs:
         self._jobs.add(callback, live.row.key)
 
     def _pause_after_failures(self, live: LiveRun) -> None:
-        desk, needed = self._desk, live.spec.max_consecutive_failed_dag_runs - 1
-        earlier = runs.latest_ended(desk.connection, live.row.dag_id, needed)
-        if sum(row.state is DagRunState.FAILED for row in earlier) == needed:
+        desk, needed = self._desk, live.spec.max_consecutive_failed_dag_runs
+        ended = {row.key: row for row in (*runs.latest_ended(desk.connection, live.row.dag_id, needed), live.row)}
+        latest = sorted(ended.values(), key=lambda row: (row.run_after, row.key))[-needed:]
+        if live.row in latest and sum(row.state is DagRunState.FAILED for row in latest) == needed:
             desk.dag(live.row.dag_id).is_paused = True
             dags.save_paused(desk.batch, live.row.dag_id, True)
 

@@ -10,6 +10,7 @@ from rayflow.protocol import requests
 from rayflow.protocol.requests import Request
 from rayflow.rules.instances import NO_MEMO, Instance
 from rayflow.states import FINISHED
+from rayflow.states import TaskInstanceState as State
 from rayflow_actors import cluster, commands, messages
 from rayflow_actors.shard import assets, hand, lookups, why
 from rayflow_actors.shard.attempts import Attempts
@@ -23,6 +24,7 @@ from rayflow_actors.shard.questions import Questions
 from rayflow_actors.shard.queues import Queues
 from rayflow_actors.shard.runs import Runs
 from rayflow_actors.shard.schedules import Schedules
+from rayflow_actors.shard.sight import check_other_dag
 from rayflow_actors.shard.waits import Waits
 from rayflow_actors.shard.workers import Workers
 from rayflow_actors.wire import Call
@@ -46,7 +48,7 @@ class Scheduler:
         self.waits = Waits(desk, self.runs)
         self._past = Past(desk, self.runs)
         self._schedules = Schedules(desk, self.runs, self.jobs)
-        orders, questions = Orders(desk, self.runs), Questions(desk, self.runs)
+        orders, questions = Orders(desk, self.runs, self._schedules), Questions(desk, self.runs)
         by_hand = hand.Hand(desk, self.runs, self.workers)
         self._backfills = Backfills(desk, self.runs, self.jobs, by_hand)
 
@@ -83,6 +85,7 @@ class Scheduler:
             commands.Mark: by_hand.mark,
             commands.MarkRun: by_hand.mark_run,
             commands.SetNote: by_hand.set_note,
+            commands.SetNotes: by_hand.set_notes,
             commands.SetXCom: by_hand.set_xcom,
             commands.DeleteRuns: by_hand.delete_runs,
             commands.DeleteDag: self._delete_dag,
@@ -127,7 +130,9 @@ class Scheduler:
         if converse := self._conversations.get(kind):
             converse(request, call)
         elif ask := self._questions.get(kind):
-            reply = ask(request, self.caller(call.token))
+            caller = self.caller(call.token)
+            check_other_dag(self.desk, caller, getattr(request, "dag_id", None))
+            reply = ask(request, caller)
             if request.is_write:
                 self.desk.answer(call, reply)
             else:
@@ -161,6 +166,8 @@ class Scheduler:
         for dag_id in reviewed:
             del desk.to_review[dag_id]
         for dag in desk.known_dags(reviewed) if reviewed else ():
+            if (dag.dag_id, dag.version.id) in desk.set_aside:
+                continue
             spec = desk.graph(dag.version.spec_digest).spec
             if desk.on_demand is None:
                 self._schedules.review(dag, spec)
@@ -199,17 +206,24 @@ class Scheduler:
         for instance in changes.dropped:
             instances.delete(batch, key, instance)
             instance.memo = NO_MEMO
+            if self.workers.has(instance):
+                live.exiting[instance.task_id, instance.path] = instance
             self._follow(live, instance)
         for instance in changes.changed:
             if live.run.instances.at(instance.node, instance.path) is instance:
                 instances.save(batch, key, instance, *live.notes.pop(instance, ()))
+            elif live.exiting.get((instance.task_id, instance.path)) is instance and not self.workers.has(instance):
+                del live.exiting[instance.task_id, instance.path]
+                self.runs.to_refollow[live] = None
             self._follow(live, instance)
             if instance.state in FINISHED:
                 self._past.follow(live, instance)
 
     def _follow(self, live: LiveRun, instance: Instance) -> None:
         self.workers.follow(live, instance)
-        self.queues.follow(live, instance, in_worker=self.workers.has(instance))
+        holder = live.exiting.get((instance.task_id, instance.path), instance) if live.exiting else instance
+        if holder is instance or instance.state is not State.SCHEDULED:
+            self.queues.follow(live, instance, in_worker=self.workers.has(instance))
         self.waits.follow(live, instance)
 
     def _welcome(self, news: messages.Welcome) -> None:
@@ -247,6 +261,6 @@ class Scheduler:
         self.desk.tell(cluster.DISPATCHER, messages.PoolSlots(slots=slots, teams=teams))
 
     def _close_if_idle(self) -> bool:
-        is_busy = self.runs.dags or self.jobs.ready or self.workers.busy or self._backfills.under_way
+        is_busy = self.runs.dags or self.jobs.waiting or self.workers.busy or self._backfills.under_way
         self.is_closed = self.is_closed or not is_busy
         return self.is_closed

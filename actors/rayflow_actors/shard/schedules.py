@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from rayflow_storage.asset_events import Delivery
 log = logging.getLogger(__name__)
 
 _CUSTOM, _CONTINUOUS = "custom", "continuous"
+_AFTER_ERROR, _AFTER_END = timedelta(minutes=1), timedelta(hours=1)
 
 
 class Schedules:
@@ -28,6 +30,7 @@ class Schedules:
         self._runs = runs
         self._jobs = jobs
         self._asked: dict[str, int] = {}  # DAGs whose own timetable is being asked, and in which version.
+        self._resting: dict[str, int] = {}  # Likewise, those whose timetable has just given no run.
         self._on_time: Callable[[str], None] = desk.to_review.setdefault
 
     def load(self) -> None:
@@ -116,7 +119,7 @@ class Schedules:
                 self._adopt(dag, next_run(spec.schedule, dag.last, now()))
             except Exception as error:  # One DAG's schedule must not stop the shard.
                 self._adopt(dag, None, f"{type(error).__name__}: {error}")
-        elif dag.dag_id not in self._asked:
+        elif dag.dag_id not in self._asked and self._resting.get(dag.dag_id) != dag.version.id:
             question = PlanRun(code=dag.version.code, dag_id=dag.dag_id, last=dag.last)
             self._asked[dag.dag_id] = dag.version.id
             self._jobs.ask(question, partial(self._hear_plan, question))
@@ -127,7 +130,25 @@ class Schedules:
         for dag in self._desk.known_dags([question.dag_id]):
             if dag.version.id == version_id:
                 self._adopt(dag, result.plan, result.error)
+                if dag.next is None:
+                    self._ask_later(dag, result.error)
             self._desk.to_review[dag.dag_id] = None
+
+    def _ask_later(self, dag: dags.Dag, error: str | None) -> None:
+        """A user's timetable may read a calendar that is away, or that has no further dates yet."""
+        self._resting[dag.dag_id], dag.planned_version_id = dag.version.id, None
+        dags.save_plan(self._desk.batch, dag, error and storable(error))
+        self._desk.timers.set((dag.dag_id, "ask"), now() + (_AFTER_ERROR if error else _AFTER_END), self._ask_again)
+
+    def _ask_again(self, key: tuple[str, str]) -> None:
+        self._resting.pop(key[0], None)
+        self._desk.to_review[key[0]] = None
+
+    def resume(self, dag: dags.Dag) -> None:
+        """What a user's timetable said before a pause may be out of date."""
+        if self._desk.graph(dag.version.spec_digest).spec.schedule.kind == _CUSTOM:
+            dag.planned_version_id = None
+            self._ask_again((dag.dag_id, "ask"))
 
     def _adopt(self, dag: dags.Dag, plan: RunPlan | None, error: str | None = None) -> None:
         if plan and plan == dag.last:

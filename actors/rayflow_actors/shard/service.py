@@ -4,23 +4,26 @@ import asyncio
 import gc
 import logging
 import time
+import traceback
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 import ray
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, StatementError
 
-from rayflow.errors import BadInput, RayflowError, Stale, Unavailable
+from rayflow.errors import BadInput, NotFound, RayflowError, Stale, Unavailable
 from rayflow.protocol.requests import Request, TriggerRun
 from rayflow.rules.partitions import shard_of
 from rayflow.settings import Settings
 from rayflow_actors import cluster, wire
 from rayflow_actors.commands import GetStatus, ShardStatus
 from rayflow_actors.messages import AssetsArrived, TriggerRunFor
+from rayflow_actors.shard.blame import Blame
 from rayflow_actors.shard.desk import Desk
 from rayflow_actors.shard.scheduler import Scheduler
+from rayflow_actors.shard.sight import check_other_dag
 from rayflow_storage import leases
 from rayflow_storage.batch import Committer
 from rayflow_storage.database import Database
@@ -130,7 +133,10 @@ class Term:
         return f"It is {late:.0f} seconds behind its timers." if late > _OVERDUE_SECONDS else None
 
     def _trigger_for_task(self, request: TriggerRun, call: wire.Call) -> None:
-        self._scheduler.caller(call.token)
+        caller = self._scheduler.caller(call.token)
+        check_other_dag(self._desk, caller, request.dag_id, changes_a_run=request.reset)
+        if self._desk.on_demand and not self._desk.known_dags([request.dag_id]):
+            raise NotFound(f"There is no DAG {request.dag_id!r}. `rayflow run` imports only the file that it is given.")
         passed = TriggerRunFor(dag_id=request.dag_id, request=request, attempt_id=str(call.token))
         if self._desk.owns(request.dag_id):
             return self._scheduler.handle(passed, call)
@@ -211,7 +217,14 @@ class Term:
 def _is_about_a_value(error: Exception) -> bool:
     """Whether a driver refused a parameter of a query, such as text with a NUL. Queries come before any change."""
     cause = getattr(error, "orig", error)
-    return isinstance(cause, OverflowError) or "NUL (0x00)" in str(cause) or type(cause).__name__ == "DataError"
+    is_from_a_query = isinstance(error, StatementError) or any(
+        "sqlalchemy" in frame.filename for frame in traceback.extract_tb(error.__traceback__)
+    )
+    return (
+        (is_from_a_query and isinstance(cause, OverflowError))
+        or "NUL (0x00)" in str(cause)
+        or type(cause).__name__ == "DataError"
+    )
 
 
 class _Door:
@@ -243,7 +256,8 @@ async def serve(
     database = Database(settings.database_url.get_secret_value())
     door = _Door()
     _, address = await wire.listen(cluster.own_host(), site.secret, door)
-    make_desk = partial(Desk, settings=settings, on_demand=on_demand)
+    blame = Blame()
+    make_desk = partial(Desk, settings=settings, on_demand=on_demand, set_aside=blame.set_aside)
     complaint = ""
     while True:
         term = None
@@ -252,6 +266,7 @@ async def serve(
                 with database.write() as connection:
                     # A new epoch each time: a commit that was in doubt cannot land after the load.
                     lease = leases.take(connection, shard=shard, shards=shards, address=address, secret=site.secret)
+                    blame.act(connection)
                 term = Term(site, database, lease, make_desk)
                 term.begin()
                 door.term, complaint = term, ""
@@ -262,6 +277,9 @@ async def serve(
         except (Unavailable, DBAPIError) as error:
             if str(error) != complaint:
                 log.warning("Shard %d waits for its database: %s", shard, complaint := str(error))
+        except Exception as error:
+            if not blame.hear(error):
+                raise
         finally:
             door.term = None
             if term:

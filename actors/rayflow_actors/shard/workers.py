@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -68,6 +68,7 @@ class Workers:
         self._unserved: dict[Lane, datetime] = {}  # Since when each has had work and no worker.
         self._in_the_way: frozenset[str] = frozenset()
         self._generation = ""
+        self._dead: deque[str] = deque(maxlen=1000)  # A worker's last request can arrive after the news of its death.
 
     @property
     def busy(self) -> list[str]:
@@ -123,6 +124,8 @@ class Workers:
     # Requests
 
     def next(self, request: Next, call: Call) -> None:
+        if request.worker_id not in self._workers and request.worker_id in self._dead:
+            return self._desk.answer(call, None)
         worker = self._worker(request.worker_id, request.lane)
         if worker.host is None:
             worker.host = request.seat.host
@@ -178,11 +181,16 @@ class Workers:
 
     def gone(self, news: Gone) -> None:
         self._attempts.save_logs(news.last_output)
+        self._dead.append(news.worker_id)
         self._desk.timers.cancel((news.worker_id, "force"))
         if worker := self._workers.get(news.worker_id):
             if duty := worker.duty:
+                is_overdue = isinstance(duty, Errand) and worker.must_stop
                 self._relieve(worker)
-                self._attempts.lose(duty, news)
+                if is_overdue:
+                    self._attempts.end(duty, JobResult(error="It ran for longer than callback_timeout."))
+                else:
+                    self._attempts.lose(duty, news)
             self._forget(worker)
 
     def hung_up(self, peer: Peer) -> None:
@@ -225,7 +233,7 @@ class Workers:
     def hand_out(self) -> None:
         """Give work to the workers that wait for it, and tell the dispatcher how many are needed."""
         lanes = self._changed | self._queues.admission.changed
-        if self._jobs.ready:
+        if self._jobs.waiting:
             lanes.add(JOBS)
         for lane in lanes:
             if idle := self._idle.get(lane):
@@ -247,9 +255,9 @@ class Workers:
         while idle and allowance and allowance.workers is not None and self._present[lane] > allowance.workers:
             self._send_home(next(iter(idle)))
         if lane == JOBS:
-            while idle and self._jobs.ready:
+            while idle and (job := self._jobs.take()):
                 worker = next(reversed(idle))
-                self._hand_over(worker, self._attempts.errand(self._jobs.ready.popleft(), worker.id), worker.waiting)
+                self._hand_over(worker, self._attempts.errand(job, worker.id), worker.waiting)
         else:
             self._match_tasks(lane, idle)
         until = now() + (timedelta(seconds=self._desk.settings.warm_idle) if lane.warm else LINGER)
@@ -298,13 +306,15 @@ class Workers:
 
     def _take(self, lane: Lane, worker_id: None) -> Attempt | Errand | None:
         if lane == JOBS:
-            return self._attempts.errand(self._jobs.ready.popleft(), worker_id) if self._jobs.ready else None
-        found = self._queues.take(lane)
-        return found and self._attempts.start(*found, worker_id)
+            return self._attempts.errand(job, worker_id) if (job := self._jobs.take()) else None
+        while found := self._queues.take(lane):
+            if found[1].state is State.SCHEDULED:  # Else an earlier failure has just ended it.
+                return self._attempts.start(*found, worker_id)
+        return None
 
     def _demand(self, lane: Lane) -> Demand:
         admission = self._queues.admission
-        queued = len(self._jobs.ready) if lane == JOBS else admission.length(lane)
+        queued = self._jobs.ready() if lane == JOBS else admission.length(lane)
         wanted = self._present[lane] - len(self._idle.get(lane, ())) + queued
         if wanted > 2 * self._present[lane] + 64:
             wanted = 1 << (wanted.bit_length() - 1)  # Far more than it can get, so the exact number is no news either.
@@ -346,6 +356,9 @@ class Workers:
         self._changed.add(worker.lane)
         if isinstance(duty, Attempt):
             self._by_instance[duty.instance], worker.last_run = worker, duty.live
+        else:
+            limit = timedelta(seconds=self._desk.settings.callback_timeout)
+            self._desk.timers.set((worker, "overdue"), now() + limit, lambda key: self._stop(key[0]))
 
     def _hand_over(self, worker: Worker, duty: Attempt | Errand, call: Call | None) -> None:
         assert call
@@ -360,6 +373,8 @@ class Workers:
             del self._by_instance[worker.duty.instance]
             if pace := worker.duty.live.pace:
                 pace.ended(worker.duty.instance, time.time())
+        else:
+            self._desk.timers.cancel((worker, "overdue"))
         if worker.must_stop:
             self._desk.timers.cancel((worker.id, "force"))
         worker.duty, worker.must_stop = None, False

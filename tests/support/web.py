@@ -40,7 +40,9 @@ def serve_web(home: Path, database_url: str, **more_settings: object) -> Iterato
         backend.gateway = backend.hasty_gateway  # No engine will come.
         site = Site(backend)
         prepare_admin(backend, PASSWORD)
-        server = uvicorn.Server(uvicorn.Config(create_app(site), ws="none", lifespan="off", log_config=None))
+        server = uvicorn.Server(
+            uvicorn.Config(create_app(site), ws="none", lifespan="off", log_config=None, timeout_graceful_shutdown=1)
+        )
         web = Web(site, listener.getsockname()[1])
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

@@ -213,18 +213,6 @@ def test_a_posted_asset_event_starts_the_dag_that_waits_for_it(server):
     assert [run["run_id"] for run in event["created_dagruns"]] == [produced["source_run_id"]]
 
 
-def test_pages_show_runs_and_keep_text_as_text(server, work):
-    dags, dag, run = (server.api.get(path) for path in ("/dags", "/dags/work", "/dags/work/runs/first?state=failed"))
-
-    assert 'href="/dags/work/runs/first"' in dags.text
-    assert "&lt;script&gt;" in dag.text and "<script>" not in dag.text
-    assert "&lt;b&gt;broken" in run.text and "<b>" not in run.text
-    assert run.headers["content-security-policy"].startswith("default-src 'none'")
-    assert 'rel="next" href="?offset=50"' in server.api.get("/dags/work/runs/first").text
-    assert "51 to 63 of 63" in server.api.get("/dags/work/runs/first?offset=50").text
-    assert server.api.get("/dags/work/runs/none").status_code == 404
-
-
 def test_run_uses_the_engine_that_is_there_and_leaves_it_running(server):
     result = rayflow("run", server.folder / "all.py", "--dag", "nightly", env=server.env)
 

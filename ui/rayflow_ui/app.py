@@ -14,13 +14,13 @@ MAX_BODY = 2**20
 SUBMISSIONS = "/api/v2/submissions"  # These routes take code, and enforce limits of their own.
 
 _POLICY = (
-    "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self'; img-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 _HEADERS = [
     (b"content-security-policy", _POLICY.encode()),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"same-origin"),
-    (b"cache-control", b"no-store"),
 ]
 
 
@@ -49,9 +49,11 @@ def _with_body_limit(app: ASGIApp) -> ASGIApp:
 
 def _with_safe_headers(app: ASGIApp) -> ASGIApp:
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        caching = b"no-cache" if scope.get("path", "").startswith("/static/") else b"no-store"
+
         async def add_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+                message["headers"] = [*message.get("headers", ()), *_HEADERS, (b"cache-control", caching)]
             await send(message)
 
         await app(scope, receive, add_headers)

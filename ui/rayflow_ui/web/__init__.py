@@ -4,32 +4,29 @@ from pathlib import Path
 from typing import Any
 
 from starlette.exceptions import HTTPException
-from starlette.responses import RedirectResponse
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from rayflow.errors import RayflowError
 from rayflow_ui.site import Site
-from rayflow_ui.web import pages, session
+from rayflow_ui.web import session
+from rayflow_ui.web.live import Hub
+from rayflow_ui.web.paths import guarded_routes
 from rayflow_ui.web.rendering import error_page
-
-_ROUTES: list[BaseRoute] = [
-    Route("/", RedirectResponse("/dags")),
-    session.page("/dags", pages.dag_list),
-    session.page("/dags/{dag_id}", pages.dag),
-    session.page("/dags/{dag_id}/runs/{run_id}", pages.run),
-    Route("/login", session.login_form),
-    Route("/login", session.log_in, methods=["POST"]),
-    Route("/logout", session.log_out, methods=["POST"]),
-    Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
-]
 
 ERROR_PAGES: dict[Any, Any] = {RayflowError: error_page, HTTPException: error_page}
 
 
 def routes(site: Site) -> list[BaseRoute]:
-    if not (provider := site.backend.settings.oidc):
-        return _ROUTES
-    from rayflow_ui.web import oidc  # Slow to import.
+    found: list[BaseRoute] = [
+        *guarded_routes(Hub(site.backend.database)),
+        Route("/login", session.login_form),
+        Route("/login", session.log_in, methods=["POST"]),
+        Route("/logout", session.log_out, methods=["POST"]),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+    if provider := site.backend.settings.oidc:
+        from rayflow_ui.web import oidc  # Slow to import.
 
-    return [*_ROUTES, *oidc.routes(site.backend, provider)]
+        found += oidc.routes(site.backend, provider)
+    return found

@@ -1,33 +1,39 @@
-"""Templates, and the filters that they share."""
+"""Templates, and the frame around every page."""
 
-from datetime import datetime
+import json
+import re
+from functools import cache
 from http import HTTPStatus
-from urllib.parse import quote, urlencode
+from importlib.resources import files
+from zipfile import ZipFile
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from rayflow.errors import RayflowError
-from rayflow_ui.site import site_of, status_of
+from rayflow_storage.views.progress import STATES
+from rayflow_ui.site import status_of
+from rayflow_ui.web import formats, prose
+from rayflow_ui.web.visit import Page, Visit, link
 
 
-def _moment(when: datetime | None) -> str:
-    return f"{when:%Y-%m-%d %H:%M:%S}" if when else ""
+@cache
+def _icons() -> ZipFile:
+    # lucide's own function reads the index of its 1,700 icons again for each.
+    return ZipFile(files("lucide").joinpath("lucide.zip").open("rb"))
 
 
-def _duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    if seconds < 60:
-        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
-    minutes, whole_seconds = divmod(round(seconds), 60)
-    return f"{minutes} min {whole_seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+@cache
+def _shapes(name: str) -> Markup:
+    return Markup(re.sub(r"</?svg[^>]*>|\n *(?=<)", "", _icons().read(f"{name}.svg").decode()))
 
 
-def _link(dag_id: str, run_id: str | None = None) -> str:
-    return f"/dags/{quote(dag_id, safe='')}" + (f"/runs/{quote(run_id, safe='')}" if run_id else "")
+@cache
+def _icon(name: str) -> Markup:
+    return Markup('<svg class="icon" viewBox="0 0 24 24" aria-hidden="true">{}</svg>').format(_shapes(name))
 
 
 _TEMPLATES = Environment(
@@ -38,21 +44,27 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters |= {"moment": _moment, "duration": _duration, "thousands": "{:,}".format}
-_TEMPLATES.globals["link"] = _link
+_TEMPLATES.filters |= formats.FILTERS | {
+    "markdown": prose.markdown,
+    "pretty": lambda value: value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False),
+}
+_TEMPLATES.globals |= {"link": link, "icon": _icon, "shapes": _shapes, "STATES": STATES, "LOOKS": formats.LOOKS}
 
 
-def render(request: Request, template: str, status: int = 200, **context: object) -> HTMLResponse:
-    def with_query(**changes: object) -> str:
-        return "?" + urlencode({name: value for name, value in {**request.query_params, **changes}.items() if value})
+def draw(page: Page, visit: Visit | None) -> str:
+    """What goes into `<main>`."""
+    return _TEMPLATES.get_template(page.template).render(page.context, visit=visit, title=page.title)
 
-    user = getattr(request.state, "caller", None)
-    context["has_provider"] = site_of(request).backend.settings.oidc is not None
-    return HTMLResponse(_TEMPLATES.get_template(template).render(context, user=user, with_query=with_query), status)
+
+def respond(request: Request, page: Page, status: int = 200, *, is_live: bool = False) -> HTMLResponse:
+    visit, theme = getattr(request.state, "visit", None), request.cookies.get("rayflow_theme")
+    whole = _TEMPLATES.get_template("shell.html").render(
+        content=Markup(draw(page, visit)), title=page.title, visit=visit, theme=theme, is_live=is_live
+    )
+    return HTMLResponse(whole, status)
 
 
 async def error_page(request: Request, error: RayflowError | HTTPException) -> HTMLResponse:
-    status, message = (
-        (error.status_code, error.detail) if isinstance(error, HTTPException) else (status_of(error), error)
-    )
-    return render(request, "error.html", status, title=HTTPStatus(status).phrase, message=message)
+    status = error.status_code if isinstance(error, HTTPException) else status_of(error)
+    message = str(error) if isinstance(error, RayflowError) else "There is no such page." * (status == 404)
+    return respond(request, Page("error.html", HTTPStatus(status).phrase, status=status, message=message), status)

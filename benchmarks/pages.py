@@ -1,5 +1,6 @@
 """How fast the pages are in a large installation, and how soon they show a change: `python -m benchmarks.pages`."""
 
+import gc
 import random
 import statistics
 import tempfile
@@ -93,6 +94,7 @@ def _pages(root: Path, url: str) -> Iterator[str]:
                 connection.execute(text("ANALYZE task_instance, log_chunk"))
         checked(web.api.post("/api/v2/users", json={"username": "outsider", "role": "user"}))
         token = checked(web.api.post("/api/v2/users/outsider/tokens", json={"name": "bench"}))["access_token"]
+        gc.freeze()  # As the web server's own process does.
 
         def times(path: str, count: int, headers: dict[str, str]) -> list[float]:
             answers = (web.api.get(path, headers=headers).raise_for_status() for _ in range(count))

@@ -194,6 +194,8 @@ def test_approve_and_switch_the_theme(server, page):
     page.get_by_role("dialog").get_by_label("Approve").check()
     page.get_by_role("button", name="Send answer").click()
     assert server.wait("asking", run_id)["state"] == "success"
+    page.get_by_role("link", name="Answered").click()
+    expect(page.get_by_role("row", name="Ship it?")).to_contain_text("Approveadmin")
 
     page.get_by_label("Switch between light and dark").click()
     page.reload()

@@ -7,6 +7,7 @@ import pytest
 
 from rayflow_ui.web.paths import guarded_routes
 from tests.support.rest import checked
+from tests.support.wait import until
 from tests.support.web import serve_web
 from tests.ui.web.conftest import SLY
 
@@ -152,6 +153,7 @@ def test_every_page_loads_with_no_engine(server, private):
     ("url", "shown"),
     [
         ("/", "ValueError: &lt;u"),
+        ("/approvals", "/tasks/ask/required_actions"),
         ("/import-errors", "red/red_broken.py:2"),
         ("/dags?tag=none", "Nothing matches"),
         ("/dags?q=RED_&state=running", 'href="/dags/red_dag/runs/red_run"'),
@@ -188,6 +190,37 @@ def test_a_bad_address_gets_a_page_that_says_so(client, people, url, status):
     response = client.get(url, headers=people["red_admin"])
 
     assert response.status_code == status and 'role="alert"' in response.text
+
+
+def test_a_run_can_be_noted_marked_cancelled_and_deleted(server, client, people):
+    run_id = server.start_run("red_dag")
+
+    def send(action, **form):
+        return client.post(f"/dags/red_dag/runs/{run_id}/{action}", data=form, headers=people["red_user"])
+
+    assert send("note", note="one\r\ntwo", _back="//elsewhere").headers["location"].startswith("/dags/red_dag/runs/")
+    assert send("delete").status_code == 409
+    assert send("cancel").status_code == 303
+    assert [server.wait("red_dag", run_id)[name] for name in ("state", "note")] == ["failed", "one\ntwo"]
+    assert "will change" in send("tasks/ask/mark", state="success", _preview="").text
+    assert send("tasks/ask/mark", state="asleep").status_code == 400
+    assert send("tasks/ask/mark", state="success").status_code == 303
+    assert server.instances("red_dag", run_id)[0]["state"] == "success"
+    assert send("mark", state="success").status_code == 303
+    assert server.wait("red_dag", run_id)["state"] == "success"
+    until(lambda: send("delete").status_code == 303)
+    assert send("clear").status_code == 404
+
+
+def test_a_new_token_is_shown_once_and_can_be_revoked(server, client):
+    headers = server.api.headers
+    shown = client.post("/admin/tokens/edit", data={"name": "ci", "days": "1"}, headers=headers).text
+    token = re.search(r"rf_[\w-]+", shown)[0]
+
+    assert token not in client.get("/admin/tokens", headers=headers).text
+    assert client.get("/api/v2/me", headers={"Authorization": f"Bearer {token}"}).json()["username"] == "admin"
+    client.post("/admin/tokens/delete?name=ci", headers=headers)
+    assert client.get("/api/v2/me", headers={"Authorization": f"Bearer {token}"}).status_code == 401
 
 
 def test_a_stream_ends_when_its_login_does(server, client, post):

@@ -9,10 +9,11 @@ from sqlalchemy import Connection
 
 from rayflow_actors.commands import ShardStatus
 from rayflow_storage.listings import pools, runs
-from rayflow_storage.listings.paging import Page, Record
-from rayflow_storage.views import history, progress
+from rayflow_storage.listings.paging import Listing, Page, Record
+from rayflow_storage.views import history, progress, questions
 from rayflow_storage.views.progress import Tally
 from rayflow_ui.operations import health
+from rayflow_ui.operations.base import Paging
 from rayflow_ui.operations.caller import Caller, Role, reads
 from rayflow_ui.operations.pools import with_use
 from rayflow_ui.operations.views.dags import in_spans, tally_some
@@ -104,6 +105,13 @@ def get_cluster(caller: Caller) -> Cluster:
     busiest = sorted(known, key=lambda pool: -pool.running_slots - pool.scheduled_slots)[:_SHOWN]
     use = [Use(p.name, p.running_slots, None if p.slots < 0 else p.slots, p.scheduled_slots) for p in busiest]
     return Cluster(list(health.problems(shards)), shards, resources, queues, use)
+
+
+@reads(Role.VIEWER)
+def get_questions(caller: Caller, wanted: Paging, *, answered: bool = False) -> Listing:
+    """Approvals: those that a task is waiting for, or those that were answered."""
+    with caller.read() as connection:
+        return questions.page_of(connection, wanted.page, caller.sight, answered=answered)
 
 
 def _first_failure(connection: Connection, run_key: int) -> Record | None:

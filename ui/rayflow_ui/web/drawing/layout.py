@@ -109,7 +109,7 @@ def _place(level: _Level, boxes: list[Box]) -> tuple[float, float]:
     """Give the level's boxes their places, and its long edges their bends. Returns its size."""
     width = top = 0.0
     joined: set[int] = set()
-    for spots, edges in sorted(_layers(list(level.bends)), key=lambda part: min(each for each in part[0] if each >= 0)):
+    for spots, edges in map(_layers, _connected(_manageable(list(level.bends)))):
         joined.update(spots)
         own = {node: boxes[node] if node >= 0 else Box(0, 0) for node in spots}
         columns = defaultdict(list)
@@ -169,19 +169,17 @@ def _spread(column: Sequence[tuple[Box, float]]) -> None:
         box.y += shift
 
 
-def _layers(edges: Sequence[Edge]) -> Iterator[tuple[Mapping[int, tuple[float, float]], list[Edge]]]:
-    """For each connected part: its nodes' columns and rows, and its edges. Negative nodes are bends of long edges."""
+def _layers(edges: Sequence[Edge]) -> tuple[Mapping[int, tuple[float, float]], list[Edge]]:
+    """The columns and rows of a connected graph's nodes, and its edges. Negative nodes are bends of long edges."""
     from fast_sugiyama import from_edges
 
-    if not (edges := _manageable(edges)):
-        return
     nodes = sorted({node for edge in edges for node in edge})
     numbers = {node: number for number, node in enumerate(nodes)}
 
     def named(number: int | str) -> int:
         return nodes[int(number)] if int(number) < len(nodes) else -int(number)
 
-    for spots, _, _, parts in from_edges(
+    ((spots, _, _, parts),) = from_edges(
         [(numbers[a], numbers[b]) for a, b in edges],
         vertex_spacing=1,
         dummy_vertices=True,
@@ -189,8 +187,27 @@ def _layers(edges: Sequence[Edge]) -> Iterator[tuple[Mapping[int, tuple[float, f
         ranking_type="minimize" if len(nodes) <= _MOST_POLISHED else "up",
         transpose=len(nodes) <= _MOST_POLISHED,
         check_layout=False,
-    ):
-        yield {named(n): (-y, x) for n, (x, y) in spots}, [(named(a), named(b)) for a, b in parts or ()]
+    )
+    return {named(n): (-y, x) for n, (x, y) in spots}, [(named(a), named(b)) for a, b in parts or ()]
+
+
+def _connected(edges: Sequence[Edge]) -> list[list[Edge]]:
+    """Given several parts at once, fast-sugiyama numbers one's bends like another's nodes."""
+    leaders: dict[int, int] = {}
+
+    def leader(node: int) -> int:
+        while leaders.setdefault(node, node) != node:
+            leaders[node] = leaders[leaders[node]]
+            node = leaders[node]
+        return node
+
+    for edge in edges:
+        first, second = sorted(map(leader, edge))
+        leaders[second] = first
+    parts = defaultdict(list)
+    for edge in edges:
+        parts[leader(edge[0])].append(edge)
+    return [parts[each] for each in sorted(parts)]
 
 
 def _manageable(edges: Sequence[Edge]) -> list[Edge]:

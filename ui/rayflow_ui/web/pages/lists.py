@@ -2,24 +2,26 @@
 
 from typing import Any
 
-from rayflow_ui.operations import approvals, dags, files, runs
+from rayflow_ui.operations import dags, files, runs
+from rayflow_ui.operations.base import Paging
 from rayflow_ui.operations.caller import ANY
 from rayflow_ui.operations.views import dags as dag_views
 from rayflow_ui.operations.views import home as home_views
 from rayflow_ui.web.visit import Page, Visit
 
 _RECENT_RUNS = 14
-_UNANSWERED: dict[str, Any] = {"response_received": False, "state": ["deferred"]}
 
 
 def home(visit: Visit) -> Page:
     caller = visit.caller
+    asked, asked_count = home_views.get_questions(caller, Paging(limit=3, order_by=["asked_at"]))
     return Page(
         "home.html",
         "Home",
         now=home_views.get_activity(caller),
         cluster=home_views.get_cluster(caller),
-        asked=approvals.get_hitl_details(caller, ANY, ANY, approvals.ApprovalFilter(limit=3, **_UNANSWERED)),
+        asked=asked,
+        asked_count=asked_count,
         broken=files.get_import_errors(caller, files.FailureFilter(limit=3)),
         most=home_views.COUNTED,
     )
@@ -68,10 +70,9 @@ def runs_of(visit: Visit, dag_id: str) -> dict[str, Any]:
 
 
 def all_approvals(visit: Visit) -> Page:
-    which = {"response_received": True} if visit.get("state") == "answered" else _UNANSWERED
-    wanted = visit.wanted(approvals.ApprovalFilter, order_by=["-created_at"], **which)
-    found = approvals.get_hitl_details(visit.caller, ANY, ANY, wanted)
-    return Page("approvals.html", "Approvals", wanted=wanted, found=found)
+    wanted = visit.wanted(Paging, order_by=["-asked_at"])
+    found, total = home_views.get_questions(visit.caller, wanted, answered=visit.get("state") == "answered")
+    return Page("approvals.html", "Approvals", wanted=wanted, found=found, total=total)
 
 
 def import_errors(visit: Visit) -> Page:

@@ -87,7 +87,7 @@ def outline(spec: DagSpec, visit: Visit) -> list[Entry]:
 
 def graph(spec: DagSpec, visit: Visit, tallies: Tallies, run_link: str | None) -> Graph:
     entries = outline(spec, visit)
-    items, frames, shown_as = [], list[int](), {}
+    items, frames, shown_as = [], list[int](), dict[str, int]()
     for number, entry in enumerate(entries):
         del frames[entry.depth :]
         least = 132 if entry.task and not entry.is_mapped else 164

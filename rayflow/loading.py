@@ -15,6 +15,7 @@ from typing import NamedTuple
 from rayflow import airflow_names, extensions
 from rayflow.exceptions import DefinitionError, UnsupportedArgument
 from rayflow.sdk.building import PACKAGE_FOLDER, building
+from rayflow.sdk.configuration import conf
 from rayflow.sdk.dag import DAG
 from rayflow.sdk.masking import redact
 
@@ -40,6 +41,7 @@ def load_file(path: Path, folder: Path, only: str | None = None) -> LoadedFile:
     file, root = os.path.abspath(path), os.path.abspath(folder)
     if root not in sys.path:
         sys.path.append(root)
+    conf.use_folder(root)
     module = ModuleType(module_name(os.path.relpath(file, root)))
     module.__file__ = file
     sys.modules[module.__name__] = module

@@ -28,7 +28,8 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.secrets": _BACKEND,
     "airflow.secrets.base_secrets": _BACKEND,
     "airflow.secrets.local_filesystem": listed("rayflow.secrets.backends", "LocalFilesystemBackend"),
-    "airflow.settings": listed("rayflow.extensions.policies", "pod_mutation_hook"),
+    "airflow.settings": listed("rayflow.extensions.policies", "pod_mutation_hook")
+    | {"DAGS_FOLDER": "rayflow.sdk.configuration:conf.dags_folder"},
     "airflow.utils.timeout": _TIMEOUT,
 }
 

@@ -37,7 +37,8 @@ class AirflowModule(ModuleType):
             caller = sys._getframe(1)
             importing = caller.f_code.co_code[caller.f_lasti] == opmap["IMPORT_FROM"]
             raise (ImportError if importing else AttributeError)(_explain(f"{self.__name__}.{name}"))
-        setattr(self, name, value)
+        if name != "DAGS_FOLDER":  # It changes with the version that a worker runs.
+            setattr(self, name, value)
         return value
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from rayflow.sdk.masking import known_secrets, redact
+from rayflow.secrets.sources import mask_environment
 
 
 class _MaskedStream:
@@ -26,6 +27,7 @@ class _MaskedStream:
 
 @contextmanager
 def masked_streams() -> Iterator[None]:
+    mask_environment()
     make_record = logging.getLogRecordFactory()
 
     # Handlers hold streams of their own, so records are masked before any of them sees one.

@@ -37,6 +37,7 @@ from rayflow.runtime.task_log import route_logging
 from rayflow.runtime.usercode import UserCode
 from rayflow.runtime.xcoms import Memory
 from rayflow.sdk.dag import DAG
+from rayflow.secrets.sources import mask_environment
 from rayflow.timetables.base import Timetable
 from rayflow.timetables.planning import next_run_of
 
@@ -66,6 +67,7 @@ class Runner:
         self._current: Loaded | None = None
         self._ended: tuple[Attempt, list[Change]] | None = None  # Kept for its callbacks.
         route_logging()
+        mask_environment()
 
     def run(self, assignment: Assignment, link: Link, spill: Spill) -> Outcome:
         self._ended = None

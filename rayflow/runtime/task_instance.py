@@ -7,15 +7,13 @@ import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
-from urllib.parse import quote
 
 from rayflow.protocol.ml import FindFreshStart
 from rayflow.protocol.requests import FindInstances, FindRuns, FindTasks, InstanceInfo, ListXComs, PushXCom
 from rayflow.protocol.work import RETURN_KEY, Assignment, RunInfo
-from rayflow.runtime.dag_run import DagRun
+from rayflow.runtime.dag_run import DagRun, FoundInstance, page_of
 from rayflow.runtime.link import current_link
 from rayflow.runtime.xcoms import MAY_START_EARLY, MapPath, XComs
-from rayflow.sdk.configuration import conf
 from rayflow.states import TaskInstanceState
 
 _EVERY: Any = object()
@@ -204,12 +202,15 @@ class TaskInstance:
 
     @property
     def log_url(self) -> str:
-        base = str(conf.get("api", "base_url", fallback="http://localhost:8080")).rstrip("/")
-        place = f"/mapped/{self.map_index}" if self.map_index >= 0 else ""
-        page = f"/dags/{self.dag_id}/runs/{self.run_id}/tasks/{self.task_id}{place}"
-        return f"{base}{quote(page)}?try_number={self.try_number}"
+        return page_of(self)
 
     mark_success_url = log_url
+
+    def current_state(self) -> TaskInstanceState | None:
+        return self.state
+
+    def is_eligible_to_retry(self) -> bool:
+        return self.try_number <= self.max_tries
 
     def checkpoint_url(self) -> str:
         """It changes once the task has succeeded, and when a task just before it has run again."""
@@ -239,7 +240,7 @@ class TaskInstance:
 
     def get_previous_ti(
         self, state: str | None = None, logical_date: datetime | None = None, map_index: int = -1
-    ) -> InstanceInfo | None:
+    ) -> FoundInstance | None:
         for run in self._xcoms.link.call(FindRuns(dag_id=self.dag_id, before=logical_date or self.logical_date)):
             instance = DagRun(run).get_task_instance(self.task_id, map_index)
             if instance and run.run_id != self.run_id and state in (None, instance.state):

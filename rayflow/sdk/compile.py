@@ -15,6 +15,7 @@ from rayflow.sdk import assets, mail
 from rayflow.sdk.expansion import ExpandInput, Source
 from rayflow.sdk.graph import priorities
 from rayflow.sdk.mapped import MappedOperator
+from rayflow.sdk.masking import redact, without_secrets
 from rayflow.sdk.operator import BaseOperator
 from rayflow.sdk.resources import layered
 from rayflow.sdk.sensor import BaseSensorOperator
@@ -65,8 +66,8 @@ def to_spec(dag: DAG) -> spec.DagSpec:
             callbacks=_events(callbacks),
             is_paused_upon_creation=dag.is_paused_upon_creation,
             display_name=None if dag.dag_display_name == dag.dag_id else dag.dag_display_name,
-            description=dag.description,
-            doc_md=dag.get_doc_md(dag.doc_md),
+            description=redact(dag.description),
+            doc_md=redact(dag.get_doc_md(dag.doc_md)),
             owners=tuple(sorted({task.owner for task in tasks})),
             tags=tuple(sorted(dag.tags)),
         )
@@ -133,7 +134,7 @@ def _task(task: TaskNode, priority: int, schedule: spec.ScheduleSpec) -> spec.Ta
         template_fields=tuple(sorted(fields) if isinstance(fields, set | frozenset) else fields),
         owner=task.owner,
         display_name=task._task_display_name,
-        doc_md=dag.get_doc_md(task.doc_md) or task.doc or task.doc_rst or task.doc_yaml or task.doc_json,
+        doc_md=redact(dag.get_doc_md(task.doc_md) or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),
     )
 
 
@@ -164,7 +165,7 @@ def _group(group_id: str, group: TaskGroup) -> spec.GroupSpec:
         group_id=group_id,
         parent=group.parent_group.group_id if group.parent_group else None,
         label=group.label or group_id,
-        tooltip=group.tooltip or group.doc_md or "",
+        tooltip=redact(group.tooltip or group.doc_md or ""),
         expand=_expansion(group.expand_input) if isinstance(group, MappedTaskGroup) else None,
     )
 
@@ -251,11 +252,15 @@ def _params(params: Mapping[str, Any]) -> dict[str, spec.ParamSpec]:
 
 
 def param_spec(param: Any) -> spec.ParamSpec:
+    """People see it, so a secret that was looked up is hidden. Tasks get their params from the file."""
+    default, schema = None if param.value is NOTSET else _json(param.value), _json(param.schema)
+    shown = without_secrets(default)
     return spec.ParamSpec(
         has_default=param.value is not NOTSET,
-        default=None if param.value is NOTSET else _json(param.value),
-        json_schema=_json(param.schema),
-        description=param.description,
+        default=shown,
+        # A mask would not fit it. The task checks the real value.
+        json_schema=schema if shown == default and without_secrets(schema) == schema else {},
+        description=redact(param.description),
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,15 @@ def _variable(section: str, key: str) -> str:
 class Configuration:
     def __init__(self) -> None:
         self.defaults = dict(DEFAULTS)
+        self.use_folder(os.path.abspath(sys.path[0]))  # That of a DAG file which is run as a script.
+
+    def use_folder(self, folder: str) -> None:
+        """Where the DAG files in use are. For a task, that is a copy of its run's version."""
+        self.defaults["core", "dags_folder"] = folder
+
+    @property
+    def dags_folder(self) -> str:
+        return str(self.get("core", "dags_folder"))
 
     def has_option(self, section: str, option: str) -> bool:
         return self.get(section, option, fallback=None) is not None

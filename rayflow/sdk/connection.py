@@ -136,3 +136,5 @@ class Connection:
     def _mask(self) -> None:
         mask_secret(self.password)
         mask_secret(self.extra, "extra")
+        if isinstance(self.host, str):
+            mask_secret(forms.credentials_in(self.host))

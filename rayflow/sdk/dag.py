@@ -187,6 +187,15 @@ class DAG:
     def schedule_interval(self) -> Any:
         return self.schedule
 
+    def following_schedule(self, dttm: datetime) -> datetime | None:
+        """Airflow 2's: the schedule's first tick after a time."""
+        from rayflow.timetables.base import DataInterval, TimeRestriction, in_utc
+
+        after = in_utc(dttm)
+        last, unbounded = DataInterval.exact(after), TimeRestriction(None, None, catchup=True)
+        info = self.timetable.next_dagrun_info(last_automated_data_interval=last, restriction=unbounded)
+        return next((tick for tick in info.data_interval if tick > after), None) if info else None
+
     @property
     def folder(self) -> str:
         return os.path.dirname(self.fileloc)

@@ -96,6 +96,13 @@ def redact(item: Any, name: str | None = None) -> Any:
     return item
 
 
+def without_secrets(item: Any) -> Any:
+    """A copy of a JSON value with known secrets hidden. Unlike `redact`, it leaves other text whatever its name."""
+    if isinstance(item, dict):
+        return {key: without_secrets(value) for key, value in item.items()}
+    return list(map(without_secrets, item)) if isinstance(item, list) else redact(item)
+
+
 def _new_lock() -> None:
     global _lock
     _lock = threading.RLock()

@@ -4,15 +4,17 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import yaml
-from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 
 MAX_SIZE = 16 * 2**20  # Of a file, and of what its aliases expand to.
 MAX_DEPTH = 50
 
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
+_PREFIXES = ("AIRFLOW_CONN_", "AIRFLOW_VAR_")
 _NODE_SIZE = 4
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -43,17 +45,19 @@ def parse_json(text: str) -> Any:
 
 
 def parse_env(text: str, prefix: str) -> dict[str, Any]:
-    """As Airflow writes it, a value is the rest of its line. One in quotes is read as a shell would."""
+    """One file may hold both variables and connections. Those with the other kind's prefix are passed over."""
     entries = []
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        if not (line := line.strip()) or line.startswith("#"):
+    for entry in parse_stream(io.StringIO(text, newline=None)):
+        name, value, written = entry.key, entry.value, entry.original.string
+        if entry.error or (name is not None and value is None):
+            line = entry.original.line + written.count("\n", 0, len(written) - len(written.lstrip()))
+            raise ValueError(f"line {line} is not NAME=VALUE")
+        if name is None or (name.startswith(_PREFIXES) and not name.startswith(prefix)):
             continue
-        name, equals, value = map(str.strip, line.removeprefix("export ").partition("="))
-        found = dotenv_values(stream=io.StringIO(f"_={value}"), interpolate=False) if value[:1] in ("'", '"') else None
-        if not (name and equals) or found == {}:
-            raise ValueError(f"line {number} is not NAME=VALUE")
-        name = name.removeprefix(prefix).lower() if name.startswith(prefix) else name
-        entries.append((name, found["_"] if found else value))
+        if (rest := written.partition("=")[2].strip()).startswith(("{", "[")):
+            with suppress(ValueError, RecursionError):  # Airflow writes JSON bare, and a # inside it is no comment.
+                value = max(value or "", rest[: json.JSONDecoder().raw_decode(rest)[1]], key=len)
+        entries.append((name.removeprefix(prefix).lower() if name.startswith(prefix) else name, value))
     return _unique(entries)
 
 

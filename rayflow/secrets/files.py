@@ -134,6 +134,6 @@ def _dump(entries: dict[str, Any], file_name: str) -> str:
 
 def _env(entries: dict[str, str]) -> str:
     for name in entries:
-        if re.search(r"[=\s]|^#|^AIRFLOW_(CONN|VAR)_", name):
+        if re.search(r"[=\s#]|^'|^AIRFLOW_(CONN|VAR)_", name):
             raise BadInput(f"A .env file cannot hold the name {name!r}. Use JSON or YAML.")
     return "".join(f"{name}={value}\n" for name, value in entries.items())

@@ -1,12 +1,39 @@
 """A connection as a URI and as JSON, the two forms in which Airflow writes one. Errors never quote the text."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
+from rayflow.sdk.masking import MASK, is_sensitive
+
 EXTRA_KEY = "__extra__"  # In a URI's query, holds an extra that is more than a flat set of texts.
 FIELDS = ("conn_type", "description", "login", "password", "host", "port", "schema", "extra")
+
+_MALFORMED = "its host or port is malformed; percent-encode any / ? # [ ] or @ in the password and after the host"
+# A password before an @, a token alone in that place, or the value of a named option.
+_CREDENTIAL = re.compile(
+    r"^(?:(?:[\w+.:-]{1,99}://)?[^:/@]*:|https?://)(?P<password>[^/]*[^/:])(?=@)"
+    r"|[?&;](?P<name>[\w.-]+)=(?P<value>[^&;]+)"
+)
+
+
+def credentials_in(url: str) -> list[str]:
+    """As they are written, and as they are meant."""
+    found = [_credential(match) for match in _CREDENTIAL.finditer(url)]
+    return [form for each in found if each for form in (each, unquote(each))]
+
+
+def shown_host(host: str) -> str:
+    def hide(match: re.Match[str]) -> str:
+        return match[0].removesuffix(secret) + MASK if (secret := _credential(match)) else match[0]
+
+    return _CREDENTIAL.sub(hide, host)
+
+
+def _credential(match: re.Match[str]) -> str | None:
+    return match["value"] if is_sensitive(match["name"]) else match["password"]
 
 
 def from_text(text: str) -> dict[str, Any]:
@@ -50,7 +77,9 @@ def from_uri(uri: str) -> dict[str, Any]:
         port = parts.port
     except ValueError:
         # The text in the port's place is most often the start of a password.
-        raise ValueError("its host or port is malformed; percent-encode any / ? # [ or ] in the password") from None
+        raise ValueError(_MALFORMED) from None
+    if ":" in parts.netloc and "@" in parts.path + parts.query.partition("=")[0] + parts.fragment:
+        raise ValueError(_MALFORMED)  # As in user:2024/Spring@host, where 2024 only looks like a port.
     host = unquote(parts.hostname or "")
     if "/" in host:  # A path, such as a socket's, in which case matters.
         host = unquote(parts.netloc.rpartition("@")[2].partition(":")[0])

@@ -9,12 +9,14 @@ from msgspec.structs import asdict, replace
 
 from rayflow.errors import BadInput
 from rayflow.protocol.lookups import SetState, StoredConnection, StoredVariable
-from rayflow.sdk.masking import MASK, is_sensitive
+from rayflow.sdk.masking import MASK, is_sensitive, redact
+from rayflow.secrets.forms import shown_host
 
 Record = TypeVar("Record", StoredVariable, StoredConnection)
 
 MAX_NAME = 250
 MAX_VALUE = 4 * 2**20
+_MOVED_MASK = f"A {MASK} stands for a secret only where it was shown. Write the secret out."
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -56,15 +58,34 @@ def shown(record: Record) -> Record:
     """The record for pages and replies: `***` stands for a password, and for whatever has a sensitive name."""
     if isinstance(record, StoredVariable):
         return replace(record, value=MASK if is_sensitive(record.key) else _shown_json(record.value))
-    return replace(record, password=record.password and MASK, extra=record.extra and _shown_json(record.extra))
+    host, extra = record.host and shown_host(record.host), record.extra and _shown_json(record.extra)
+    return replace(record, host=host, password=record.password and MASK, extra=extra)
+
+
+def shown_conf(text: str) -> Any:
+    """A JSON object for pages and replies, with `***` for all text under a sensitive name."""
+    conf = json.loads(text)
+    try:
+        return redact(conf) if is_sensitive(text) else conf
+    except RecursionError:
+        return dict.fromkeys(conf, MASK)
 
 
 def restored(edited: Record, stored: Any) -> Record:
     """An edit of what `shown` gave, with the stored secrets back wherever `***` was left standing."""
     if isinstance(edited, StoredVariable):
         return replace(edited, value=_restored_json(edited.value, stored.value))
-    password = stored.password if edited.password == MASK else edited.password
-    return replace(edited, password=password, extra=edited.extra and _restored_json(edited.extra, stored.extra or ""))
+    host = stored.host if stored.host and edited.host == shown_host(stored.host) else edited.host
+    if host and host != stored.host and MASK in host:
+        raise BadInput(_MOVED_MASK)
+    password = _restore(MASK, stored.password) if edited.password == MASK else edited.password
+    extra = edited.extra and _restored_json(edited.extra, stored.extra or "")
+    return replace(edited, host=host, password=password, extra=extra)
+
+
+def _dumps(value: Any) -> str:
+    """Half of a surrogate pair, which JSON allows and UTF-8 does not, stays an escape."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def _container(text: str) -> Any:
@@ -84,7 +105,7 @@ def _shown_json(text: str) -> str:
         return MASK
     if value is None:
         return MASK  # JSON with a slip in it, which names something sensitive.
-    return text if hidden == value else json.dumps(hidden, ensure_ascii=False)
+    return text if hidden == value else _dumps(hidden)
 
 
 def _hide(value: Any) -> Any:
@@ -101,17 +122,25 @@ def _restored_json(edited: str, stored: str) -> str:
     if edited == MASK or edited == _shown_json(stored):
         return stored
     value = _container(edited) if MASK in edited else None
-    return edited if value is None else json.dumps(_restore(value, _container(stored)), ensure_ascii=False)
+    if value is None and f'"{MASK}"' in edited and _shown_json(stored) != stored:
+        raise BadInput(f"The value is no longer JSON, so its {MASK} cannot stand for a secret.")
+    return edited if value is None else _dumps(_restore(value, _container(stored)))
 
 
 def _restore(edited: Any, stored: Any) -> Any:
-    if isinstance(edited, dict) and isinstance(stored, dict):
-        return {key: _restore(item, stored[key]) if key in stored else item for key, item in edited.items()}
-    if isinstance(edited, list) and isinstance(stored, list):
-        return [_restore_item(item, at, edited, stored) for at, item in enumerate(edited)]
-    if isinstance(edited, str) and isinstance(stored, str):
-        return _restored_json(edited, stored)
-    return stored if edited == MASK else edited
+    """`stored` is what was in the same place, or None."""
+    if isinstance(edited, dict):
+        return {key: _restore(item, stored.get(key) if isinstance(stored, dict) else None) for key, item in edited.items()}
+    if isinstance(edited, list):
+        items = stored if isinstance(stored, list) else []
+        return [_restore_item(item, at, edited, items) for at, item in enumerate(edited)]
+    if edited == MASK:
+        if stored is None:
+            raise BadInput(_MOVED_MASK)
+        return stored
+    if isinstance(edited, str):
+        return _restored_json(edited, stored if isinstance(stored, str) else "")
+    return edited
 
 
 def _restore_item(item: Any, at: int, edited: list[Any], stored: list[Any]) -> Any:

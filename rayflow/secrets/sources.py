@@ -3,8 +3,10 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Callable
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -12,6 +14,7 @@ from rayflow import airflow_names, extensions
 from rayflow.exceptions import AirflowConfigException, AirflowException
 from rayflow.protocol.lookups import GetConnection, GetVariable, ListVariables, SetVariable
 from rayflow.runtime.link import current_link, link_if_any
+from rayflow.sdk.masking import mask_secret
 from rayflow.secrets import forms
 
 T = TypeVar("T")
@@ -19,6 +22,8 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _OPTIONS = ("AIRFLOW__WORKERS__SECRETS_BACKEND", "AIRFLOW__SECRETS__BACKEND")
+# Narrower than `is_sensitive`, which would take TOKENIZERS_PARALLELISM=false or NO_PROXY for secrets.
+_SECRET_NAME = re.compile(r"(PASSWORD|_SECRET|_TOKEN|_(SECRET|ACCESS|API)_KEY)$")
 
 overrides: list[Any] = []  # Back ends that come before all others, during a `dag.test()`.
 witness: Callable[[str, str, object], None] | None = None  # Hears the kind, name and value of each that is read.
@@ -26,6 +31,22 @@ witness: Callable[[str, str, object], None] | None = None  # Hears the kind, nam
 
 def environment_name(kind: str, name: str) -> str:
     return f"AIRFLOW_{kind}_{name.upper()}"
+
+
+@cache
+def mask_environment() -> None:
+    """A task can print the environment without ever looking a secret up."""
+    for name, text in os.environ.items():
+        if name.startswith("AIRFLOW_CONN_"):
+            mask_secret(forms.credentials_in(text))
+            with suppress(ValueError):
+                fields = forms.from_text(text)
+                mask_secret([fields.get("password"), *forms.credentials_in(fields.get("host") or "")])
+                mask_secret(fields.get("extra"), "extra")
+        elif name.startswith("AIRFLOW_VAR_"):
+            mask_secret(text, name)
+        elif _SECRET_NAME.search(name):
+            mask_secret(text)
 
 
 def variable(key: str) -> Any:

@@ -14,6 +14,7 @@ from rayflow.protocol.work import Approval
 from rayflow.sdk.branching import BranchMixIn, SkipMixin
 from rayflow.sdk.configuration import conf
 from rayflow.sdk.operator import BaseOperator
+from rayflow.sdk.masking import without_secrets
 from rayflow.sdk.params import ParamsDict
 from rayflow.sdk.triggers import BaseTrigger, TriggerEvent, classpath_of
 from rayflow.standard.dates import as_moment
@@ -116,7 +117,10 @@ class HITLOperator(BaseOperator):
         if unknown := set(given).difference(form):
             raise ValueError(f"The answer has a value for {min(unknown)!r}, which the task did not ask for")
         for name, value in given.items():
-            if value is not None or form.get_param(name).has_value:
+            param = form.get_param(name)
+            if param.has_value and value == without_secrets(param.value):
+                continue  # The default, as it was shown.
+            if value is not None or param.has_value:
                 form[name] = value  # This checks it.
         return {
             "chosen_options": list(event["chosen_options"]),

@@ -30,10 +30,12 @@ from rayflow_storage.tables.dags import (
     tag,
     version,
 )
+from rayflow_storage.tables.users import team as teams
 
 _CATALOG_LOCK = 0x52464C43
 _CHUNK = 500
 _RESERVED_FOR = timedelta(minutes=5)  # Longer than `rayflow run` waits for an engine.
+_PRIVATE_TEAMS = select(teams.c.name).where(teams.c.is_private)
 _IS_SUBMITTED = select(version.c.id).where(version.c.id == dag.c.file_version_id, version.c.origin == ORIGIN).exists()
 
 
@@ -88,8 +90,8 @@ def register(connection: Connection, definitions: Sequence[Definition], *, pause
     for chunk in chunks(definitions):
         ids = _store_versions(connection, chunk)
         _reserve(connection, chunk, ids)
-        # Nor does a team lose the DAG that it has submitted.
-        stays = ~dag.c.is_stale | (_IS_SUBMITTED & dag.c.team.is_not(None))
+        # Nor does a team lose the DAG that it has submitted, or a private one any DAG.
+        stays = ~dag.c.is_stale | (_IS_SUBMITTED & dag.c.team.is_not(None)) | dag.c.team.in_(_PRIVATE_TEAMS)
         watched = set(connection.scalars(select(dag.c.dag_id).where(dag.c.dag_id.in_(ids), stays)))
         unwatched = [each for each in chunk if each.spec.dag_id not in watched]
         _store_dags(connection, unwatched, ids, watched=False, pause_new=pause_new)
@@ -133,6 +135,7 @@ def roll_back(connection: Connection, dag_id: str, number: int | None) -> None:
     row = connection.execute(select(dag).where(dag.c.dag_id == dag_id)).first()
     if row is None:
         raise NotFound(f"There is no DAG {dag_id!r}.")
+    _note_snapshots(connection, [dag_id])
     which = version.c.id == row.file_version_id if number is None else version.c.number == number
     chosen = connection.execute(select(version).where(version.c.dag_id == dag_id, which)).first()
     if chosen is None:
@@ -189,6 +192,23 @@ def unpublished(connection: Connection, dag_ids: Sequence[str]) -> set[str]:
     there = there.where(~dag.c.is_stale, version.c.origin != ORIGIN)
     found = (connection.scalars(there.where(dag.c.dag_id.in_(chunk))) for chunk in chunks(dag_ids))
     return set(dag_ids).difference(*found)
+
+
+def private_teams(connection: Connection) -> set[str]:
+    return set(connection.scalars(_PRIVATE_TEAMS))
+
+
+def teams_of(connection: Connection, dag_ids: Sequence[str]) -> dict[str, str | None]:
+    queries = (select(dag.c.dag_id, dag.c.team).where(dag.c.dag_id.in_(chunk)) for chunk in chunks(dag_ids))
+    return {dag_id: team for query in queries for dag_id, team in connection.execute(query)}
+
+
+def bequeath(connection: Connection, dag_id: str) -> None:
+    """Before a DAG is deleted. Its assets and their events outlive it, and must stay as private as they were."""
+    _note_teams_of_assets(connection, [dag_id])
+    if team := teams_of(connection, [dag_id]).get(dag_id):
+        events = connection.scalars(select(assets.event.c.id).where(assets.event.c.source_dag_id == dag_id))
+        _put(connection, assets.orphan, [{"event_id": each, "last_team": team} for each in events])
 
 
 def hold(connection: Connection, origin: str, dag_ids: Collection[str], **flags: bool) -> None:
@@ -295,6 +315,7 @@ def _store_dags(
         return
     now, ownership = datetime.now(UTC), Ownership.read(connection)
     pinned = set(connection.scalars(select(dag.c.dag_id).where(dag.c.dag_id.in_(ids), dag.c.is_pinned)))
+    _note_snapshots(connection, [each.spec.dag_id for each in definitions])
     rows, aside = [], []
     for each in definitions:
         dag_id, snapshot = each.spec.dag_id, None if watched else each.code.snapshot
@@ -319,6 +340,22 @@ def _store_dags(
         _index(connection, [each.spec for each in definitions if each.spec.dag_id not in pinned])
 
 
+def _note_snapshots(connection: Connection, dag_ids: Sequence[str]) -> None:
+    """Give the version of each DAG's file the snapshot that it has now, with the templates edited since it was made."""
+    held = select(dag.c.file_snapshot).where(dag.c.dag_id == version.c.dag_id).scalar_subquery()
+    latest = select(source.c.snapshot).where(source.c.origin == version.c.origin).scalar_subquery()
+    of_files = version.c.id.in_(select(dag.c.file_version_id).where(dag.c.dag_id.in_(dag_ids)))
+    connection.execute(update(version).where(of_files).values(snapshot=func.coalesce(held, latest, version.c.snapshot)))
+
+
+def _note_teams_of_assets(connection: Connection, dag_ids: Sequence[str]) -> None:
+    """Before these DAGs' links to assets go."""
+    links = select(assets.link.c.key, dag.c.team).join_from(assets.link, dag, dag.c.dag_id == assets.link.c.dag_id)
+    teams_by_key = dict(connection.execute(links.where(dag.c.dag_id.in_(dag_ids))).all())
+    rows = [{"key": key, "last_team": team} for key, team in teams_by_key.items()]
+    _put(connection, assets.former_link, rows, "last_team")
+
+
 def _listed(of: DagSpec) -> dict[str, Any]:
     return {
         "display_name": _text(of.display_name) or of.dag_id,
@@ -331,6 +368,7 @@ def _listed(of: DagSpec) -> dict[str, Any]:
 def _index(connection: Connection, specs: Sequence[DagSpec]) -> None:
     """Replace these DAGs' tags and links to assets."""
     now = datetime.now(UTC)
+    _note_teams_of_assets(connection, [each.dag_id for each in specs])
     for table in (tag, assets.link):
         connection.execute(delete(table).where(table.c.dag_id.in_([each.dag_id for each in specs])))
     _put(connection, tag, [{"dag_id": each.dag_id, "name": name} for each in specs for name in each.tags])

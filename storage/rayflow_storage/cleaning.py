@@ -10,10 +10,11 @@ from sqlalchemy import Column, ColumnElement, Connection, Select, delete, func, 
 
 from rayflow.protocol.work import TaskCallback
 from rayflow.rules.partitions import PARTITIONS
+from rayflow.states import DagRunType
 from rayflow_storage import catalog, jobs
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
-from rayflow_storage.tables.assets import delivery, event, event_alias
+from rayflow_storage.tables.assets import delivery, event, event_alias, orphan
 from rayflow_storage.tables.backfills import backfill, date
 from rayflow_storage.tables.base import Instant
 from rayflow_storage.tables.dags import dag, reservation, source, spec, version
@@ -55,21 +56,37 @@ def old_runs(connection: Connection, before: datetime) -> list[RunRef]:
 
 
 def _old_runs(before: datetime) -> Select[int]:
-    """Those that ended before then, but for a DAG's latest and one that `depends_on_past` may yet look at."""
-    by_date = (func.coalesce(run.c.logical_date, run.c.run_after), run.c.key)
-    rows = select(
-        *run.c["key", "ended_at", "backfill_id"],
-        _SETTLED.label("is_settled"),
-        func.lead(run.c.ended_at).over(partition_by=run.c.dag_id, order_by=by_date).label("next_ended_at"),
-        func.lead(run.c.key).over(partition_by=run.c.dag_id, order_by=run.c["run_after", "key"]).label("later"),
-    ).subquery()
+    """Those that ended before then, but for a DAG's latest and those that `depends_on_past` may yet look at.
+
+    That is `runs.previous`, which passes over runs with no date and, with catch-up, over manual ones.
+    """
+    has_no_date, is_manual = run.c.logical_date.is_(None), run.c.run_type == DagRunType.MANUAL
+
+    def is_followed(by: Column[datetime], *among: ColumnElement[bool]) -> ColumnElement[bool]:
+        return func.lead(run.c.key).over(partition_by=(run.c.dag_id, *among), order_by=(by, run.c.key)).is_not(None)
+
+    is_superseded = is_followed(run.c.run_after) & (
+        has_no_date
+        | is_followed(run.c.logical_date, has_no_date)
+        & (is_manual | is_followed(run.c.logical_date, has_no_date, is_manual))
+    )
+    rows = select(*run.c["key", "ended_at", "backfill_id"], (_SETTLED & is_superseded).label("is_done")).subquery()
     return select(rows.c.key).where(
-        rows.c.is_settled,
+        rows.c.is_done,
         rows.c.ended_at < before,
-        rows.c.next_ended_at.is_not(None),
-        rows.c.later.is_not(None),
+        *(rows.c.key.not_in(_awaited(scheduled_only=each)) for each in (False, True)),
         rows.c.backfill_id.is_(None) | rows.c.backfill_id.not_in(select(backfill.c.id).where(~_OVER)),
     )
+
+
+def _awaited(*, scheduled_only: bool) -> Select[int]:
+    """The run before each unfinished one."""
+    live, past = run.alias(), run.alias()
+    earlier = select(past.c.key).where(past.c.dag_id == live.c.dag_id, past.c.logical_date < live.c.logical_date)
+    if scheduled_only:
+        earlier = earlier.where(past.c.run_type != DagRunType.MANUAL)
+    last = earlier.order_by(past.c.logical_date.desc()).limit(1).scalar_subquery()
+    return select(func.coalesce(last, live.c.key)).where(live.c.ended_at.is_(None))
 
 
 @dataclass(frozen=True)
@@ -197,7 +214,7 @@ def _offered(connection: Connection, among: Sequence[int] | None = None) -> set[
 
 
 def delete_events(database: Database, ids: Sequence[int]) -> None:
-    _delete(database, ids, [delivery.c.event_id, event_alias.c.event_id, event.c.id])
+    _delete(database, ids, [delivery.c.event_id, event_alias.c.event_id, orphan.c.event_id, event.c.id])
 
 
 def delete_backfills(database: Database, ids: Sequence[int]) -> None:

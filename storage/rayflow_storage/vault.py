@@ -15,6 +15,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 from rayflow.errors import BadInput, Conflict, NotFound
 from rayflow.protocol import lookups
 from rayflow.protocol.lookups import StoredConnection, StoredVariable
+from rayflow.sdk.masking import MASK
+from rayflow.secrets.forms import shown_host
 from rayflow.secrets.records import Record, check, is_name, name_of
 from rayflow.settings import Settings
 from rayflow_storage import batch as batches
@@ -63,13 +65,16 @@ class Vault:
         pattern: str | None = None,
         teams: Collection[str] | None = None,
     ) -> tuple[list[Record], int]:
-        """With the number on all pages. Given `teams`, only records of these and of no team."""
+        """With the number on all pages. Given `teams`, only records of these and of no team.
+
+        Those that the key does not open are listed with `***` for their secrets, so that they can be cleared away.
+        """
         shelf = _SHELVES[kind]
         query = select(shelf.table).where(*matches(shelf.name, pattern))
         if teams is not None:
             query = query.where(or_(shelf.table.c.team.is_(None), shelf.table.c.team.in_(teams)))
         rows, total = fetch(connection, query, page, shelf.orders, [shelf.name])
-        return [self._record(kind, row._mapping) for row in rows], total
+        return [self._listed(kind, row._mapping) for row in rows], total
 
     def every(self, connection: Connection, kind: type[Record]) -> list[Record]:
         shelf = _SHELVES[kind]
@@ -166,7 +171,14 @@ class Vault:
     def _record(self, kind: type[Record], row: Mapping[Any, Any]) -> Record:
         fields = dict(row)
         hidden = msgspec.json.decode(self._keyring.open(fields.pop("sealed")))
-        return kind(**fields, **hidden)
+        return kind(**fields | hidden)
+
+    def _listed(self, kind: type[Record], row: Mapping[Any, Any]) -> Record:
+        try:
+            return self._record(kind, row)
+        except Conflict:
+            fields = {name: value for name, value in row.items() if name != "sealed"}
+            return kind(**fields | {"value" if kind is StoredVariable else "password": MASK})
 
 
 def lock(connection: Connection) -> None:
@@ -187,6 +199,8 @@ def _existing(connection: Connection, shelf: _Shelf, names: list[str]) -> set[st
 def _sealed(record: StoredVariable | StoredConnection, seal: Callable[[bytes], str]) -> dict[str, Any]:
     fields = msgspec.structs.asdict(record)
     plain = {name: fields.pop(name) for name in list(fields) if name in _SHELVES[type(record)].table.c}
+    if host := plain.get("host"):
+        fields["host"], plain["host"] = host, shown_host(host)
     return plain | {"sealed": seal(msgspec.json.encode(fields))}
 
 

@@ -1,7 +1,7 @@
 """Imports DAG files in child processes, and stores nothing."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
@@ -91,8 +91,7 @@ def without_trespass(parsed: ParsedFile, folder: str, origin: str, ownership: "O
     for spec in parsed.specs:
         if found := ownership.trespass(spec, ownership.team_of(origin, parsed.file)):
             task, message = found
-            problem = Problem(file=os.path.join(folder, parsed.file), line=task.line or spec.line, message=message)
-            return replace(parsed, specs=(), errors=(problem,))
+            return _refused(parsed, folder, task.line or spec.line, message)
     return parsed
 
 
@@ -104,9 +103,22 @@ def without_takeover(
         if (holder := submitted.get(spec.dag_id)) and not (holder.is_stale and holder.team in (None, team)):
             what = "another team has submitted" if holder.is_stale else "was deployed from Python"
             message = f"The DAG id {spec.dag_id!r} is that of a DAG that {what}. Choose another, or delete that DAG."
-            problem = Problem(file=os.path.join(folder, parsed.file), line=spec.line, message=message)
-            return replace(parsed, specs=(), errors=(problem,))
+            return _refused(parsed, folder, spec.line, message)
     return parsed
+
+
+def without_private_ids(parsed: ParsedFile, folder: str, is_taken: Callable[[str], bool]) -> ParsedFile:
+    """With a private team's DAG id would come that DAG's runs, logs and code, even after its file has gone."""
+    for spec in parsed.specs:
+        if is_taken(spec.dag_id):
+            message = f"The DAG id {spec.dag_id!r} belongs to another team. Choose another, or have that DAG deleted."
+            return _refused(parsed, folder, spec.line, message)
+    return parsed
+
+
+def _refused(parsed: ParsedFile, folder: str, line: int | None, message: str) -> ParsedFile:
+    problem = Problem(file=os.path.join(folder, parsed.file), line=line, message=message)
+    return replace(parsed, specs=(), errors=(problem,))
 
 
 def _checked(path: str) -> str:

@@ -77,6 +77,9 @@ class Ledger:
         """Whether the stored result of the file is good, and nothing that it read has changed."""
         return self.records.get(file, _NEW).setup == self._setup
 
+    def file_of(self, dag_id: str) -> str | None:
+        return self._owners.get(dag_id)
+
     def concerned(self, changed: Iterable[str]) -> set[str]:
         """The files to review after a change to these paths."""
         found: set[str] = set()

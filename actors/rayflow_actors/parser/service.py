@@ -8,16 +8,17 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rayflow.errors import Unavailable
 from rayflow.settings import Settings
 from rayflow.spec import DagSpec
 from rayflow_actors.commands import DagsChanged
 from rayflow_actors.gateway import Gateway
-from rayflow_actors.parser.files import without_takeover, without_trespass
+from rayflow_actors.parser.files import without_private_ids, without_takeover, without_trespass
 from rayflow_actors.parser.ledger import Ledger, Update
 from rayflow_actors.parser.pool import ParsedFile, Pool
+from rayflow_actors.parser.pulse import Pulse
 from rayflow_actors.parser.setup import setup_digest
 from rayflow_actors.parser.sources.base import Source
 from rayflow_actors.parser.timer import Timer
@@ -46,6 +47,16 @@ class Stopped(Exception):
     """Told to stop while it waited for the database or the storage."""
 
 
+class _Circumstances(NamedTuple):
+    """What others may have changed, as far as it bears on some DAGs that were just imported."""
+
+    ownership: Ownership
+    lost: set[str]  # Deleted, stale or submitted.
+    submitted: dict[str, submissions.Holder]
+    private: set[str]  # Teams.
+    teams: dict[str, str | None]  # By DAG id.
+
+
 class Parser:
     def __init__(
         self, source: Source, settings: Settings, database: Database, stop: threading.Event, interval: float
@@ -71,6 +82,7 @@ class Parser:
             self._source.start(self._pool.news)
             stack.callback(self._source.close)
             schema.prepare(self._database)
+            self._pulse = stack.enter_context(closing(Pulse(self._settings.home)))
             self._changes(caught_up)
             self._start()
             results: dict[str, ParsedFile] = {}
@@ -97,6 +109,7 @@ class Parser:
     def _changes(self, caught_up: Callable[[], None]) -> set[str]:
         """The paths that may have changed. While the folder is not whole, this waits, and the DAGs stay as they are."""
         while True:
+            self._pulse.beat()
             paths, problem = self._source.take(), self._source.problem
             if problem != self._problem and (problem or self._source.is_whole):
                 self._report(problem)
@@ -167,11 +180,9 @@ class Parser:
         if any(entry and path.endswith(".py") for path, entry in changes.items()):
             self._ledger.retry_broken(update)
         if results:
-            ownership, lost, submitted = self._patiently(lambda: self._circumstances(results), Unavailable)
+            known = self._patiently(lambda: self._circumstances(results), Unavailable)
             for parsed in results:
-                team = ownership.team_of(update.origin, parsed.file)
-                allowed = without_trespass(parsed, self._folder, update.origin, ownership)
-                self._consider(without_takeover(allowed, self._folder, team, submitted), update, lost)
+                self._consider(self._allowed(parsed, known), update, known.lost)
         has_news = update.snapshot != self._snapshot or update.records or update.errors or update.dag_ids()
         if has_news or (self._timings and time.monotonic() >= self._timings_at):
             self._patiently(lambda: self._commit(update, first, sweeps_so_far), Unavailable)
@@ -208,12 +219,25 @@ class Parser:
             self._pool.submit(file, urgent=len(files) <= _URGENT_FILES)
         self._requests_at = time.monotonic() + _REQUEST_INTERVAL
 
-    def _circumstances(self, results: list[ParsedFile]) -> tuple[Ownership, set[str], dict[str, submissions.Holder]]:
-        """What others may have changed: teams and pools, and which of these DAGs they have deleted or submitted."""
+    def _circumstances(self, results: list[ParsedFile]) -> _Circumstances:
         dag_ids = [spec.dag_id for parsed in results for spec in parsed.specs]
         with self._database.read() as connection:
-            lost = catalog.unpublished(connection, dag_ids)
-            return Ownership.read(connection), lost, submissions.among(connection, list(lost))
+            lost, private = catalog.unpublished(connection, dag_ids), catalog.private_teams(connection)
+            teams = catalog.teams_of(connection, dag_ids) if private else {}
+            submitted = submissions.among(connection, list(lost))
+            return _Circumstances(Ownership.read(connection), lost, submitted, private, teams)
+
+    def _allowed(self, parsed: ParsedFile, known: _Circumstances) -> ParsedFile:
+        team = known.ownership.team_of(self._origin, parsed.file)
+
+        def is_taken(dag_id: str) -> bool:
+            file = self._ledger.file_of(dag_id)  # It may not be stored yet.
+            holder = known.ownership.team_of(self._origin, file) if file else known.teams.get(dag_id)
+            return holder != team and holder in known.private
+
+        parsed = without_trespass(parsed, self._folder, self._origin, known.ownership)
+        parsed = without_takeover(parsed, self._folder, team, known.submitted)
+        return without_private_ids(parsed, self._folder, is_taken)
 
     def _consider(self, parsed: ParsedFile, update: Update, lost: Collection[str]) -> None:
         file, now = parsed.file, time.monotonic()

@@ -28,6 +28,14 @@ link = Table(
     Index(None, "key"),
 )
 
+# The team of the DAG that last stopped naming an asset. It decides who sees one that no DAG names any longer.
+former_link = Table(
+    "asset_former_link",
+    metadata,
+    Column("key", Name, primary_key=True),
+    Column("last_team", Name),
+)
+
 event = Table(
     "asset_event",
     metadata,
@@ -51,6 +59,14 @@ event_alias = Table(
     metadata,
     Column("alias", Name, primary_key=True),
     Column("event_id", Key, primary_key=True, autoincrement=False),
+)
+
+# The events of a team's DAGs that have been deleted.
+orphan = Table(
+    "asset_event_orphan",
+    metadata,
+    Column("event_id", Key, primary_key=True, autoincrement=False),
+    Column("last_team", Name, nullable=False),
 )
 
 _WAITING = text("run_key IS NULL")

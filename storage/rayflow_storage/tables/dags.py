@@ -69,7 +69,8 @@ version = Table(
     Column("code_digest", Name, nullable=False),  # Of the file and the helpers that importing it loaded.
     Column("origin", Name, nullable=False),
     Column("file", Text, nullable=False),
-    Column("snapshot", Name, nullable=False),  # The one it was first seen in.
+    # The last one that new runs got with it. While it is what its file gives, the DAG may have a later one.
+    Column("snapshot", Name, nullable=False),
     Column("created_at", Instant, nullable=False),
     UniqueConstraint("dag_id", "number"),
     Index(None, "spec_digest"),

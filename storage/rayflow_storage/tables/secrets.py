@@ -19,7 +19,7 @@ connection = Table(
     Column("conn_id", Name, primary_key=True),
     Column("conn_type", Name, nullable=False),
     Column("description", Text),
-    Column("host", Text),
+    Column("host", Text),  # To sort by, without any credentials in it. `sealed` has it whole.
     Column("port", Integer),
     Column("team", Name),
     Column("sealed", Text, nullable=False),

@@ -24,6 +24,7 @@ from rayflow.runtime.patches import Patches
 from rayflow.runtime.process import Change, ProcessState, redo, undo
 from rayflow.runtime.reach import Reach, shared_with_copies
 from rayflow.runtime.usercode import UserCode
+from rayflow.sdk.configuration import conf
 from rayflow.sdk.dag import DAG
 
 T = TypeVar("T")
@@ -154,6 +155,8 @@ class Loaded:
         return result, changes
 
     def _enter(self) -> UserCode:
+        if self.code.folder:
+            conf.use_folder(self.code.folder)
         outer, usercode.active = usercode.active, self.code
         self.code.install()
         redo(self._setup)

@@ -130,7 +130,9 @@ def _restored_json(edited: str, stored: str) -> str:
 def _restore(edited: Any, stored: Any) -> Any:
     """`stored` is what was in the same place, or None."""
     if isinstance(edited, dict):
-        return {key: _restore(item, stored.get(key) if isinstance(stored, dict) else None) for key, item in edited.items()}
+        return {
+            key: _restore(item, stored.get(key) if isinstance(stored, dict) else None) for key, item in edited.items()
+        }
     if isinstance(edited, list):
         items = stored if isinstance(stored, list) else []
         return [_restore_item(item, at, edited, items) for at, item in enumerate(edited)]

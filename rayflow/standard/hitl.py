@@ -13,8 +13,8 @@ from rayflow.exceptions import TaskDeferralTimeout
 from rayflow.protocol.work import Approval
 from rayflow.sdk.branching import BranchMixIn, SkipMixin
 from rayflow.sdk.configuration import conf
-from rayflow.sdk.operator import BaseOperator
 from rayflow.sdk.masking import without_secrets
+from rayflow.sdk.operator import BaseOperator
 from rayflow.sdk.params import ParamsDict
 from rayflow.sdk.triggers import BaseTrigger, TriggerEvent, classpath_of
 from rayflow.standard.dates import as_moment

@@ -60,6 +60,16 @@ def test_a_run_stays_while_anything_may_need_it(database):
     assert Survey(database, day(99), pretend=False).backfills() == []
 
 
+def test_manual_and_dateless_runs_do_not_stand_in_for_the_past_of_a_scheduled_one(database):
+    manual, dateless = {"run_type": "manual"}, {"run_type": "manual", "logical_date": None}
+    for key, row in enumerate([{}, {}, manual, manual, dateless, {"ended_at": None}, {}, manual, manual, dateless], 1):
+        add_run(database, key, "d", **row)
+
+    with database.read() as connection:
+        # The unfinished 6 waits on 2 with catch-up, else on 4. The next one will wait on 7 or 9.
+        assert [each.key for each in cleaning.old_runs(connection, day(99))] == [1, 3, 5, 8]
+
+
 def test_an_event_stays_until_it_is_consumed_and_its_runs_are_gone(database):
     add_run(database, 1, "d")
     add_run(database, 2, "d")

@@ -1,11 +1,15 @@
 """Rolling back, teams, and what else people ask of the catalogue while the parser runs."""
 
+import os
+
+import psutil
 import pytest
 from sqlalchemy import delete, insert
 
 from rayflow.errors import NotFound
 from rayflow.protocol.lookups import StoredConnection, StoredVariable
 from rayflow.settings import load_settings
+from rayflow_actors.parser import pulse
 from rayflow_storage import catalog, dags, schema
 from rayflow_storage.files import Files
 from rayflow_storage.ownership import Ownership
@@ -55,6 +59,58 @@ def test_a_rolled_back_dag_keeps_its_code_through_edits_and_restarts(each_projec
     until(lambda: project.row("a").has_import_errors)
     change(project, catalog.roll_back, "a", None)
     assert not project.row("a").is_pinned and seen(project, "a") == ("three", "three", "N = 'three'")
+
+
+def test_rolling_back_keeps_the_templates_that_were_edited_while_the_version_was_current(each_project):
+    project = each_project
+
+    def template():
+        return (project.current("a")[1] / "q.sql").read_text()
+
+    project.write("q.sql", "january")
+    project.write_dag("a.py")
+    project.start()
+    project.write("q.sql", "february")
+    until(lambda: template() == "february")
+    project.write_dag("a.py", before="# A bad edit.")
+    until(lambda: project.versions("a") == 2)
+    project.write("q.sql", "march")
+    until(lambda: template() == "march")
+
+    for number, month in [(1, "february"), (2, "march")]:
+        change(project, catalog.roll_back, "a", number)
+        assert template() == month
+
+
+def test_a_private_teams_dag_id_stays_its_own_when_its_file_has_gone(project):
+    schema.prepare(project.database)
+    add(project, "team", name="red", folders=["red"], is_private=True)
+    own = project.write_dag("red/layoffs.py", "etl")
+    project.start()
+    project.write_dag("mine.py", "etl")
+    error = until(lambda: project.errors().get("mine.py"))
+    assert "belongs to another team" in error.message and "layoffs" not in error.message
+
+    own.unlink()
+    project.start()
+    assert (project.row("etl").team, project.row("etl").is_stale, list(project.errors())) == ("red", True, ["mine.py"])
+
+
+def test_a_parser_that_hangs_is_told_from_one_that_works_or_is_gone(project):
+    project.start()
+    home, process = project.settings.home, psutil.Process(project.parser.pid)
+    process.suspend()
+    try:
+        until(lambda: process.status() == psutil.STATUS_STOPPED)
+        os.utime(home / pulse.FILE, (0, 0))
+        assert pulse.has_stalled(home)
+    finally:
+        process.resume()
+    until(lambda: not pulse.has_stalled(home))
+
+    project.parser.stop()
+    os.utime(home / pulse.FILE, (0, 0))
+    assert not pulse.has_stalled(home)
 
 
 def test_a_file_belongs_to_the_team_with_the_longest_match():

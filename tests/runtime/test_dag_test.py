@@ -124,3 +124,28 @@ def test_a_script_runs_with_no_ray_and_no_database(write):
     done = subprocess.run([sys.executable, write(source, prelude="")], capture_output=True, text=True)
 
     assert (done.stdout, done.stderr) == ("  make: success\nTrue\n  use: success\nflow: success\nset()\n", "")
+
+
+def test_airflow_2_idioms_for_looking_at_a_run():
+    def report(dag_run, dag, ti):
+        first = dag_run.get_task_instances(state=["success"])[0]
+        assert (first.current_state(), first.xcom_pull(), first.xcom_pull(task_ids="first")) == ("success", 7, 7)
+        assert first.duration >= 0 and first.log_url.endswith("/tasks/first?try_number=1")
+        assert ti.is_eligible_to_retry() == (ti.try_number == 1)
+        assert ti.try_number == 2
+
+    with DAG("looking") as dag:
+        task(lambda: 7, task_id="first")() >> task(report, retries=1)()
+
+    assert dag.test().state == "success"
+
+
+@pytest.mark.parametrize("keyword", ["schedule", "schedule_interval"])
+@pytest.mark.parametrize(
+    ("schedule", "hour", "hours_on"), [("@daily", 0, 24), ("@daily", 5, 19), (timedelta(1), 5, 24)]
+)
+def test_following_schedule_is_the_next_tick(keyword, schedule, hour, hours_on):
+    moment = datetime(2024, 1, 1, hour, tzinfo=UTC)
+
+    assert DAG("d", **{keyword: schedule}).following_schedule(moment) == moment + timedelta(hours=hours_on)
+    assert DAG("d", **{keyword: None}).following_schedule(moment) is None

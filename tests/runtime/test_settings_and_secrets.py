@@ -4,6 +4,7 @@ from rayflow import Connection, Variable
 from rayflow.errors import Unavailable
 from rayflow.exceptions import AirflowException
 from rayflow.sdk.masking import mask_secret, redact
+from rayflow.secrets.sources import mask_environment
 
 
 @pytest.mark.parametrize(
@@ -51,3 +52,21 @@ def test_secrets_are_hidden_by_value_and_by_name():
     assert redact("south-west abc second-line-2") == "south-west abc ***"
     assert redact(str(["first-line-1\nsecond-line-2"])) == "['***']"
     assert redact({"Password": ["x"], "user": "ada"}) == {"Password": ["***"], "user": "ada"}
+
+
+def test_secrets_in_the_environment_and_in_hosts_are_masked_without_a_look_up(monkeypatch):
+    env = {
+        "AIRFLOW_CONN_A": "postgres://ada:first%2fhidden@host?token=second-hidden",
+        "AIRFLOW_CONN_B": '{"password": "third-hidden", "host": "https://bot:fourth-hidden@host"}',
+        "AIRFLOW_VAR_API_KEY": "fifth-hidden",
+        "RAY_AUTH_TOKEN": "sixth-hidden",
+        "AIRFLOW_VAR_REGION": "plain-text",
+        "TOKENIZERS_PARALLELISM": "plain-text",
+    }
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    mask_environment.__wrapped__()
+    Connection(host="https://bot:seventh-hidden@host")
+
+    printed = redact(f"{env} seventh-hidden")
+    assert "hidden" not in printed and printed.count("plain-text") == 2

@@ -116,3 +116,13 @@ def test_building_a_dag_imports_nothing_heavy():
     )
 
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_the_dags_folder_is_the_one_being_loaded(tmp_path):
+    for folder in (tmp_path / "one", tmp_path / "two"):
+        folder.mkdir()
+        (folder / "a.py").write_text(
+            "from airflow.settings import DAGS_FOLDER\nfrom airflow.configuration import conf\n"
+            "seen = {DAGS_FOLDER, conf.get('core', 'dags_folder')}"
+        )
+        assert load_file(folder / "a.py", folder).module.seen == {str(folder)}

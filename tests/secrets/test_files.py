@@ -61,6 +61,23 @@ def test_files_that_people_type_mean_what_they_say():
     assert env == [StoredConnection(conn_id="db", conn_type="http", host="host", schema="")]
 
 
+def test_an_env_file_may_have_comments_long_values_and_both_kinds():
+    typed = b"""
+    AIRFLOW_VAR_REGION=eu#1  # The default.
+    AIRFLOW_CONN_DB=postgres://host/db  # Production.
+    AIRFLOW_VAR_KEY="BEGIN\r
+END"
+    AIRFLOW_CONN_API={"conn_type": "http", "password": "a #b"}  # JSON.
+    """
+    db, api = files.read_connections(typed, ".env")
+
+    assert (db.schema, api.password) == ("db", "a #b")
+    assert [(v.key, v.value) for v in files.read_variables(typed, ".env")] == [
+        ("region", "eu#1"),
+        ("key", "BEGIN\nEND"),
+    ]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "complaint"),
     [
@@ -73,7 +90,8 @@ def test_files_that_people_type_mean_what_they_say():
         ("c.yaml", "db:\n  password: !hidden", "line 2"),
         ("c.yaml", "db:\n  password: 'hidden", "not valid YAML"),
         ("c.env", "db=postgres://ada:hidden/x@host", "'db'.*percent-encode"),
-        ("c.env", "a=http://\nhidden", "line 2"),
+        *(("c.env", f"db=x://ada:{start}hidden@host/db", "percent-encode") for start in ("2024/", "#", "1?", "a@b/")),
+        ("c.env", "a=http://\n\nhidden", "line 3"),
         ("c.env", "db=hidden", "'db'.*neither"),
         ("c.txt", "", "must end in"),
         pytest.param("c.yaml", BOMB, "aliases", id="aliases"),

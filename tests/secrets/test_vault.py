@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 from cryptography.fernet import Fernet
+from msgspec.structs import replace
 from sqlalchemy import select
 
 from rayflow.errors import BadInput, Conflict, NotFound
@@ -82,6 +83,7 @@ def test_secrets_are_sealed_under_a_private_key_that_is_never_replaced(vault, va
         with pytest.raises(Conflict, match="is missing"):
             keyless.put([variable("a")])
     assert not (home / KEY_FILE).exists()
+    assert vault_with().page_of(StoredConnection, Page()) == ([replace(WAREHOUSE, password="***", extra=None)], 1)
 
     vault.remove(StoredConnection, "db")
     assert vault.put([variable("a")]) == ["a"]
@@ -164,3 +166,35 @@ def test_what_is_shown_hides_secrets_and_can_be_sent_back():
     assert [shown(variable(*each)).value for each in [("db_password", "x"), ("a", '{"token": "x",}')]] == ["***"] * 2
     assert (shown(WAREHOUSE).password, shown(WAREHOUSE).extra) == ("***", '{"token": "***"}')
     assert restored(shown(WAREHOUSE), WAREHOUSE) == WAREHOUSE
+
+
+@pytest.mark.parametrize(
+    ("host", "seen"),
+    [
+        ("https://bot:hun@ter22@example.test/a@b", "https://bot:***@example.test/a@b"),
+        ("bot:hunter22@example.test", "bot:***@example.test"),
+        ("https://hunter22@example.test", "https://***@example.test"),
+        ("jdbc:x://example.test:1;user=a;password=hunter22", "jdbc:x://example.test:1;user=a;password=***"),
+    ],
+)
+def test_credentials_in_a_host_are_sealed_and_hidden(vault, database, host, seen):
+    vault.put([record := replace(WAREHOUSE, host=host)])
+    with database.read() as connection:
+        assert connection.scalar(select(secrets.connection.c.host)) == shown(record).host == seen
+    assert vault.get(StoredConnection, "db") == restored(shown(record), record) == record
+    with pytest.raises(BadInput, match="Write the secret out"):
+        restored(replace(record, host=seen.replace("example", "other")), record)
+
+
+@pytest.mark.parametrize("edit", ['{"db": {"password": "***"}}', '{"token": "***"}', '["***"]', '{"password": "***",}'])
+def test_a_mask_that_was_moved_is_refused(edit):
+    with pytest.raises(BadInput, match="secret"):
+        restored(variable("a", edit), variable("a", '{"password": "hunter22"}'))
+
+
+def test_half_a_surrogate_pair_stays_an_escape():
+    stored = variable("a", r'{"token": "hunter22", "name": "é \ud83d"}')
+    edit = variable("a", shown(stored).value.replace("é", "e"))
+
+    assert edit.value == r'{"token": "***", "name": "e \ud83d"}'
+    assert restored(edit, stored).value == stored.value.replace("é", "e")

@@ -88,6 +88,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("alias", "event_id", name="pk_asset_event_alias"),
     )
     op.create_table(
+        "asset_event_orphan",
+        sa.Column("event_id", KEY, autoincrement=False, nullable=False),
+        sa.Column("last_team", NAME, nullable=False),
+        sa.PrimaryKeyConstraint("event_id", name="pk_asset_event_orphan"),
+    )
+    op.create_table(
+        "asset_former_link",
+        sa.Column("key", NAME, nullable=False),
+        sa.Column("last_team", NAME, nullable=True),
+        sa.PrimaryKeyConstraint("key", name="pk_asset_former_link"),
+    )
+    op.create_table(
         "asset_link",
         sa.Column("dag_id", NAME, nullable=False),
         sa.Column("role", NAME, nullable=False),

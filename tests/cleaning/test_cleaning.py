@@ -158,4 +158,5 @@ def test_the_command_and_the_retention_setting_clean_a_local_home(home, tmp_path
         (home / "rayflow.toml").write_text("retention_days = 1e-9")
         server.start()
         until(lambda: "past retention_days (runs: 1," in server.output)
+        assert "apply_retention" in server.api.get("/api/v2/eventLogs").text
         assert os.listdir(home / "storage/xcoms") == [str(keys[2])]

@@ -222,7 +222,7 @@ def test_schedule_lists_the_next_runs(write):
 
 
 def test_check_gives_each_file_a_verdict(write):
-    good = write('with DAG("good"):\n    task(print, task_id="t")()', "good.py")
+    good = write('with DAG("good"):\n    task(print, task_id="t", pool="lake")()', "good.py")
     write('\n\n# A typing error.\ndag = DAG("bad", shedule="@daily")', "bad.py")
 
     report, text = rayflow("check", good.parent, "--json"), rayflow("check", good.parent)
@@ -232,6 +232,7 @@ def test_check_gives_each_file_a_verdict(write):
     assert (fine["file"], fine["ok"], fine["dags"], fine["seconds"] > 0) == ("good.py", True, ["good"], True)
     assert (bad["ok"], bad["errors"][0]["line"]) == (False, 3)
     assert re.search("bad.py:3: .*shedule", text.stdout)
+    assert "no pool 'lake'" in fine["warnings"][0] and fine["warnings"][0] in text.stdout
 
 
 def test_check_finds_a_dag_id_that_two_files_use(write):

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Table, Text, literal, select, 
 from rayflow.errors import NotFound
 from rayflow.rules.assets import event_keys
 from rayflow_storage.listings.paging import Bounds, Listing, Page, Record, equal, fetch, matches, within
-from rayflow_storage.tables.assets import asset, delivery, event, link
+from rayflow_storage.tables.assets import asset, delivery, event, former_link, link, orphan
 from rayflow_storage.tables.dags import dag
 from rayflow_storage.tables.runs import run
 from rayflow_storage.teams import Sight
@@ -26,9 +26,12 @@ def _is_linked(*conditions: ColumnElement[bool], of: Table = asset) -> ColumnEle
 
 
 def _visible(seen: Sight, of: Table = asset) -> list[ColumnElement[bool]]:
-    """An asset is hidden if only hidden DAGs name it."""
-    hidden = seen.of_dag(link.c.dag_id)
-    return [_is_linked(*hidden, of=of) | ~_is_linked(of=of)] if hidden else []
+    """An asset is hidden if only hidden DAGs name it, or if none does and the last one that did was hidden."""
+    if not seen.hidden:
+        return []
+    former = select(former_link.c.key).where(former_link.c.key.in_(_own_keys(of)))
+    was_hidden = former.where(former_link.c.last_team.in_(seen.hidden)).correlate(of).exists()
+    return [_is_linked(*seen.of_dag(link.c.dag_id), of=of) | ~(_is_linked(of=of) | was_hidden)]
 
 
 def get(connection: Connection, asset_id: int, seen: Sight) -> Record:
@@ -85,6 +88,9 @@ def events(
         .where(*matches(event.c.name, name_pattern), *within({"timestamp": event.c.timestamp}, bounds))
         .where(*seen.of_dag(event.c.source_dag_id), *_visible(seen, event))
     )
+    if seen.hidden:
+        orphaned = select(orphan.c.event_id).where(orphan.c.event_id == event.c.id, orphan.c.last_team.in_(seen.hidden))
+        query = query.where(~orphaned.exists())
     if asset_id is not None:
         same = (
             event.c[name] == select(asset.c[name]).where(asset.c.id == asset_id).scalar_subquery() for name in _NAMES

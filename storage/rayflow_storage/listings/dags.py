@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Text, bindparam, cast, func, or_, select
 
@@ -26,7 +27,14 @@ _DAGS = (
     .outerjoin(parsed_file, (parsed_file.c.origin == version.c.origin) & (parsed_file.c.file == version.c.file))
 )
 _ONE = _DAGS.where(dag.c.dag_id == bindparam("dag_id"))
-_ORDERS = {"dag_id": dag.c.dag_id, "dag_display_name": dag.c.display_name, "next_dagrun": dag.c.next_run_after}
+_LAST_RUN = select(run).where(run.c.dag_id == dag.c.dag_id).order_by(run.c.run_after.desc()).limit(1)
+_ORDERS: dict[str, ColumnElement[Any]] = {
+    "dag_id": dag.c.dag_id,
+    "dag_display_name": dag.c.display_name,
+    "next_dagrun": dag.c.next_run_after,
+    "last_run_start_date": _LAST_RUN.with_only_columns(run.c.started_at).scalar_subquery(),
+    "last_run_state": _LAST_RUN.with_only_columns(run.c.state).scalar_subquery(),
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Select, Table, and_, bindparam, case, func, select
 
 from rayflow.states import FINISHED
-from rayflow_storage.listings.paging import Bounds, Listing, Page, Record, among, equal, fetch, matches, within
+from rayflow_storage.listings.paging import Bounds, Listing, Page, Record, among, equal, fetch, matches, seconds, within
 from rayflow_storage.tables.runs import approval, earlier_try, instance, instance_note, job, log_chunk, run, xcom
 
 Counts = dict[str, dict[str | None, int]]  # Instances by task id and state.
@@ -31,12 +31,16 @@ _COLUMNS: list[ColumnElement[Any]] = [
     *(column for column in instance.c if column.name != "memo"),
     select(instance_note.c.note).where(_same_instance(instance_note)).scalar_subquery().label("note"),
 ]
-_TIMES = {"start_date": instance.c.started_at, "end_date": instance.c.ended_at}
+_TIMES: dict[str, ColumnElement[Any]] = {
+    "start_date": instance.c.started_at,
+    "end_date": instance.c.ended_at,
+    "updated_at": func.coalesce(*instance.c["ended_at", "started_at", "scheduled_at"]),
+    "duration": seconds(instance),
+}
 _ORDERS = {
     **dict(instance.c["task_id", "map_index", "state", "try_number"].items()),
     **_TIMES,
     "id": instance.c.run_key,
-    "duration": instance.c.ended_at.op("-")(instance.c.started_at),
 }
 _RUN_ORDERS = dict(run.c["logical_date", "run_after"].items())
 _IDENTITY = list(instance.primary_key)

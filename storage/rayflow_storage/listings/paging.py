@@ -6,7 +6,20 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Boolean, ColumnElement, Connection, Row, Select, func, literal, literal_column, select
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Connection,
+    Float,
+    Row,
+    Select,
+    Table,
+    cast,
+    func,
+    literal,
+    literal_column,
+    select,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -17,7 +30,7 @@ COUNTED_AHEAD = 10_000
 
 Record = Row[*tuple[Any, ...]]
 Listing = tuple[Sequence[Record], int]  # With the number of rows on all pages.
-Bounds = Mapping[str, datetime]  # By names such as "start_date_gte".
+Bounds = Mapping[str, datetime | float]  # By names such as "start_date_gte".
 
 _COMPARISONS = {"gte": operator.ge, "gt": operator.gt, "lte": operator.le, "lt": operator.lt}
 
@@ -89,6 +102,11 @@ def between(column: ColumnElement[Any], least: Any, most: Any) -> list[ColumnEle
 def within(columns: Mapping[str, ColumnElement[Any]], bounds: Bounds) -> list[ColumnElement[bool]]:
     split = ((name.rpartition("_"), bound) for name, bound in bounds.items())
     return [_COMPARISONS[how](columns[what], bound) for (what, _, how), bound in split]
+
+
+def seconds(of: Table) -> ColumnElement[float]:
+    """How long a run or an instance took. Times are stored as microseconds."""
+    return cast(of.c.ended_at.op("-")(of.c.started_at), Float) / 1e6
 
 
 def matches(column: ColumnElement[str], pattern: str | None) -> list[ColumnElement[bool]]:

@@ -1,12 +1,15 @@
 """Pools as people manage them."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 
 from sqlalchemy import Connection, delete, select, update
 
 from rayflow.errors import Conflict, NotFound
+from rayflow_storage.dags import get_spec
 from rayflow_storage.database import upsert
 from rayflow_storage.listings.paging import Listing, Page, Record, fetch, matches
+from rayflow_storage.tables.dags import dag, spec, version
 from rayflow_storage.tables.engine import pool
 from rayflow_storage.teams import Sight
 
@@ -24,6 +27,19 @@ def get(connection: Connection, name: str, seen: Sight) -> Record:
 def page_of(connection: Connection, page: Page, seen: Sight, pattern: str | None) -> Listing:
     query = select(pool).where(*matches(pool.c.name, pattern), *seen.of_team(pool.c.team))
     return fetch(connection, query, page, {"name": pool.c.name, "slots": pool.c.slots}, [pool.c.name])
+
+
+def outside_users(connection: Connection, name: str, team: str) -> Iterator[Record]:
+    """The `dag_id` and `team` of each current DAG that uses a pool and is not of this team."""
+    query = (
+        select(dag.c.dag_id, dag.c.team, spec.c.digest)
+        .join_from(dag, version, version.c.id == dag.c.version_id)
+        .join(spec, spec.c.digest == version.c.spec_digest)
+        .where(~dag.c.is_stale, dag.c.team.is_distinct_from(team))
+        .where(spec.c.json.contains(json.dumps(name, ensure_ascii=False) + ":", autoescape=True))
+    )
+    rows = connection.execute(query.order_by(dag.c.dag_id)).all()
+    return (row for row in rows if any(name in task.pools for task in get_spec(connection, row.digest).tasks))
 
 
 def add(connection: Connection, row: Mapping[str, object]) -> None:

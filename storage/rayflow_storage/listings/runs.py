@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
@@ -18,6 +19,7 @@ from rayflow_storage.listings.paging import (
     equal,
     fetch,
     matches,
+    seconds,
     widen,
     within,
 )
@@ -37,11 +39,13 @@ _RUNS = (
     .join(dag, dag.c.dag_id == run.c.dag_id)
 )
 _ONE = _RUNS.where(run.c.dag_id == bindparam("dag_id"), run.c.run_id == bindparam("run_id"))
-_TIMES = {
+_TIMES: dict[str, ColumnElement[Any]] = {
     "logical_date": run.c.logical_date,
     "run_after": run.c.run_after,
     "start_date": run.c.started_at,
     "end_date": run.c.ended_at,
+    "updated_at": func.coalesce(*run.c["ended_at", "started_at", "queued_at"]),
+    "duration": seconds(run),
 }
 _ORDERS = {"id": run.c.key, **dict(run.c["dag_id", "run_id", "state"].items()), **_TIMES}
 
@@ -105,7 +109,7 @@ def latest(connection: Connection, seen: Sight, dag_ids: Collection[str]) -> lis
 
 def in_span(connection: Connection, dag_id: str, start: datetime | None, end: datetime | None) -> Sequence[Record]:
     """A DAG's runs by logical date, both ends included. Only a span with no ends has the runs with no date."""
-    query = select(*run.c["run_id", "logical_date", "state"], version.c.spec_digest)
+    query = select(*run.c["run_id", "logical_date", "state", "is_partial"], version.c.spec_digest)
     query = query.join_from(run, version, run.c.version_id == version.c.id)
     query = query.where(run.c.dag_id == dag_id, *between(run.c.logical_date, start, end))
     return connection.execute(query.order_by(run.c.logical_date, run.c.key)).all()

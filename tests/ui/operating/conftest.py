@@ -40,6 +40,8 @@ for name in ("read", "clear", "span", "mark", "doomed", "fuzz"):
     globals()[name] = chain(name, tags=["chain", name], default_args={"owner": name})
 for name in ("fill", "steer", "part"):
     globals()[name] = chain(name, schedule="@hourly", start_date=datetime(2200, 1, 1), is_paused_upon_creation=False)
+past = chain("past", schedule="@hourly", start_date=datetime(2200, 1, 1), default_args={"depends_on_past": True})
+pooled = chain("pooled", default_args={"pool": "wanted"})
 often = chain("often", schedule="* * * * *", start_date=datetime(2200, 1, 1))
 """,
     "others.py": """
@@ -73,6 +75,22 @@ with DAG("red_dag", schedule="@daily", start_date=datetime(2200, 1, 1),
 
 with DAG("red_fetching"):
     task(lambda: BaseHook.get_connection("red_db").host, task_id="fetch")()
+""",
+    "red/gone.py": """
+with DAG("red_gone"):
+    task(step, outlets=[Asset("red_merger"), Asset("shared")])()
+""",
+    "removed.py": "removed = chain('removed')",
+    "secretive.py": """
+from airflow.sdk import Param
+from airflow.providers.standard.operators.hitl import HITLOperator
+secret = Variable.get("api_password")
+params = {"key": Param(secret, minLength=8)}
+with DAG("secretive", params=params, doc_md=secret, description=secret):
+    asked = HITLOperator(task_id="ask", subject="Go?", options=["Go"], params=params, doc_md=secret)
+    task(lambda params, answer: params["key"] == answer["params_input"]["key"] == secret, task_id="is_whole")(
+        answer=asked.output
+    )
 """,
     "red/red_broken.py": "raise ValueError('red_error')",
     "blue/own.py": """

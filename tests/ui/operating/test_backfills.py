@@ -70,6 +70,9 @@ def test_a_backfill_may_start_from_one_task(server):
     (run,) = server.runs("part")
 
     assert tries(server, "part", run["dag_run_id"]) == {"middle.b": ("success", 1), "c": ("success", 1)}
+    for more, steps in [({}, ["redo"]), ({"task_ids": ["c"]}, [])]:
+        preview = checked(server.api.post("/api/v2/backfills/dry_run", json=asked | more))
+        assert [each["step"] for each in preview["backfills"]] == steps
 
 
 @pytest.mark.parametrize(
@@ -89,3 +92,9 @@ def test_a_bad_backfill_is_refused_with_its_cause(client, dag_id, fields, cause)
 
     assert 400 <= refusal.value.status < 500
     assert client.backfill.list_backfills("often").total_entries == 0
+
+
+def test_a_preview_refuses_what_the_backfill_would(client):
+    for ask in (client.backfill.create_backfill_dry_run, client.backfill.create_backfill):
+        with pytest.raises(ApiException, match="cannot go backwards"):
+            ask(body("past", 3, run_backwards=True))

@@ -132,3 +132,22 @@ def test_a_task_fetches_only_its_own_teams_connection(server, people):
     assert server.xcom("red_fetching", own, "fetch") == "red_host"
     assert server.wait("fetching", run_id)["state"] == "failed"
     assert "red_db" in server.instances("fetching", run_id)[0]["error"]
+
+
+def test_the_assets_and_events_of_a_private_dag_stay_private_when_it_is_deleted(server, people):
+    server.wait("red_gone", server.trigger("red_gone"))
+    (server.folder / "red/gone.py").unlink()
+    until(lambda: server.api.delete(f"{V2}/dags/red_gone").status_code == 204)
+
+    for path in ("assets?only_active=false", "assets/events"):
+        inside, outside = (server.api.get(f"{V2}/{path}", headers=people[team]).text for team in ("red", "blue"))
+        assert "red_merger" in inside and "red_merger" not in outside and "red_gone" not in outside
+
+
+def test_a_team_cannot_take_a_pool_that_others_use(server, people):
+    pool = {"name": "wanted", "slots": 1}
+    assert server.api.post(f"{V2}/pools", json=pool | {"team_name": "red"}, headers=people["red"]).status_code == 409
+    checked(server.api.post(f"{V2}/pools", json=pool))
+
+    refused = server.api.patch(f"{V2}/pools/wanted", json={"team_name": "red"}, headers=people["red"])
+    assert (refused.status_code, "'pooled'" in refused.text) == (409, True)

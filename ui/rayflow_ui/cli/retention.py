@@ -19,6 +19,7 @@ def main(parent: Parent) -> None:
     settings = load_settings()
     if settings.retention_days is None:
         return
+    from rayflow_storage import audit
     from rayflow_ui.backend import Backend
     from rayflow_ui.operations.deleting import clean
 
@@ -30,6 +31,10 @@ def main(parent: Parent) -> None:
     os.nice(10)
     with closing(Backend(settings)) as backend:
         cleaned = clean(backend, datetime.now(UTC) - timedelta(days=min(settings.retention_days, _LONGEST)))
+        if any(count for name, count in cleaned if name != "audit_entries"):  # Or each entry would beget another.
+            details = {"retention_days": settings.retention_days} | cleaned.model_dump()
+            with backend.database.write() as connection:
+                audit.add(connection, [audit.Entry("rayflow", "apply_retention", details)])
     if removed := [f"{name.replace('_', ' ')}: {count:,}" for name, count in cleaned if count]:
         log.info("Removed what was past retention_days (%s).", ", ".join(removed))
 

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from rayflow.errors import NotFound
+from rayflow.sdk.masking import redact
 from rayflow_actors.commands import AnswerApproval
 from rayflow_storage.listings import instances
 from rayflow_storage.listings.paging import Record
@@ -122,5 +123,6 @@ def _approval(view: RunView, row: Record) -> Approval:
         "params": params,
         "assigned_users": [_person(name) for name in row.question.get("assigned_users", ())],
         "response_received": row.answer is not None,
+        "params_input": redact((row.answer or {}).get("params_input", {})),
     }
     return Approval.model_validate(row.question | (row.answer or {}) | fields)

@@ -7,9 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from rayflow.conf import check_conf
 from rayflow.errors import BadInput
 from rayflow.protocol.work import RunPlan
 from rayflow.rules.backfills import MAX_RUNS, Reprocess, Step, step_for
+from rayflow.secrets.records import shown_conf
 from rayflow.spec import DagSpec
 from rayflow.states import DagRunState
 from rayflow_actors.commands import CreateBackfill, PlanSpan, SteerBackfill
@@ -18,6 +20,7 @@ from rayflow_storage.listings.paging import Record
 from rayflow_ui.operations.base import Id, Input, Listed, Model, Paging, Private, Time
 from rayflow_ui.operations.caller import Caller, Role, changes, reads
 from rayflow_ui.operations.dags import current_spec, is_periodic
+from rayflow_ui.operations.runs import given_conf, require_current
 from rayflow_ui.operations.tasks import resolve
 
 State = Literal["running", "paused", "cancelled", "completed"]
@@ -141,14 +144,12 @@ def get_backfill_dates(caller: Caller, backfill_id: Id, wanted: DateFilter) -> B
 def create_backfill(caller: Caller, new: NewBackfill) -> Backfill:
     """It runs while the DAG is not paused, and leaves out dates that are not due yet."""
     plans, tasks = _plan(caller, new)
-    if not plans:
-        raise BadInput(f"DAG {new.dag_id!r} has no run that is due between {new.from_date} and {new.to_date}.")
     command = CreateBackfill(
         dag_id=new.dag_id,
         from_date=new.from_date,
         to_date=new.to_date,
         plans=tuple(plans),
-        conf=json.dumps(new.dag_run_conf or {}, ensure_ascii=False).encode(),
+        conf=given_conf(caller, new.dag_id, new.dag_run_conf),
         reprocess=new.reprocess_behavior or "none",
         max_active_runs=new.max_active_runs,
         tasks=tasks,
@@ -163,13 +164,16 @@ def create_backfill(caller: Caller, new: NewBackfill) -> Backfill:
 @reads(Role.USER)
 def create_backfill_dry_run(caller: Caller, new: NewBackfill) -> Preview:
     """The dates that would be run, in order."""
-    plans, _ = _plan(caller, new)
+    plans, tasks = _plan(caller, new)
     dates = [plan.logical_date for plan in plans]
     with caller.read() as connection:
-        existing = runs.in_span(connection, new.dag_id, min(dates), max(dates)) if dates else ()
+        existing = runs.in_span(connection, new.dag_id, min(dates), max(dates))
     states = {run.logical_date: DagRunState(run.state) for run in existing}
+    completed = {run.logical_date for run in existing if run.is_partial and not tasks}
     steps = [
-        PlannedRun(logical_date=date, step=step_for(states.get(date), new.reprocess_behavior or "none"))
+        PlannedRun(
+            logical_date=date, step=step_for(states.get(date), new.reprocess_behavior or "none", date in completed)
+        )
         for date in dates
     ]
     done = [each for each in steps if each.step in ("create", "redo")]
@@ -203,7 +207,9 @@ def _steer(caller: Caller, backfill_id: int, action: Literal["pause", "resume", 
 
 
 def _plan(caller: Caller, new: NewBackfill) -> tuple[list[RunPlan], tuple[str, ...] | None]:
+    """It refuses what the shard would, so that a preview tells the truth."""
     spec, now = current_spec(caller, new.dag_id), datetime.now(UTC)
+    require_current(caller, new.dag_id)
     if not is_periodic(spec):
         raise BadInput(f"DAG {new.dag_id!r} has no periodic schedule, so it has no dates to backfill.")
     tasks = tuple(each for ids in resolve(new.dag_id, [spec], new.task_ids or ()).values() for each in ids)
@@ -218,6 +224,12 @@ def _plan(caller: Caller, new: NewBackfill) -> tuple[list[RunPlan], tuple[str, .
     plans = list(takewhile(lambda plan: plan.run_after <= now, plans))
     if len(plans) > MAX_RUNS:
         raise _too_many()
+    if not plans:
+        raise BadInput(f"DAG {new.dag_id!r} has no run that is due between {new.from_date} and {new.to_date}.")
+    for task in spec.tasks if new.run_backwards and len(plans) > 1 else ():
+        if task.depends_on_past:
+            raise BadInput(f"Task {task.task_id!r} depends on the past, so it cannot go backwards.")
+    check_conf(spec, json.loads(given_conf(caller, new.dag_id, new.dag_run_conf)))
     return plans[::-1] if new.run_backwards else plans, tasks or None
 
 
@@ -249,7 +261,7 @@ def _backfill(row: Record) -> Backfill:
         dag_display_name=row.display_name,
         from_date=row.from_date,
         to_date=row.to_date,
-        dag_run_conf=json.loads(row.conf),
+        dag_run_conf=shown_conf(row.conf),
         is_paused=row.state == "paused",
         reprocess_behavior=row.reprocess,
         max_active_runs=row.max_active_runs,

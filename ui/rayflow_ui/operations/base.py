@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from rayflow.errors import BadInput
 from rayflow_storage.listings.paging import COUNTED_AHEAD, Bounds, Page
@@ -52,7 +52,7 @@ class Paging(Input):
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:
-        given = {name: value for name, value in self if isinstance(value, datetime)}
+        given: dict[str, Any] = {name: value for name, value in self if isinstance(value, datetime | float)}
         for low, start in given.items():
             what, _, how = low.rpartition("_")
             for high in (f"{what}_lte", f"{what}_lt") if how in ("gte", "gt") else ():
@@ -78,6 +78,14 @@ class TimeFilter(Paging):
     end_date_gt: Time | None = None
     end_date_lte: Time | None = None
     end_date_lt: Time | None = None
+    updated_at_gte: Time | None = None
+    updated_at_gt: Time | None = None
+    updated_at_lte: Time | None = None
+    updated_at_lt: Time | None = None
+    duration_gte: FiniteFloat | None = None
+    duration_gt: FiniteFloat | None = None
+    duration_lte: FiniteFloat | None = None
+    duration_lt: FiniteFloat | None = None
 
 
 class Listed(Model):

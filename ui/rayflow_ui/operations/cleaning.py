@@ -11,8 +11,7 @@ from pydantic import BaseModel
 from rayflow.errors import Conflict, NotFound
 from rayflow.rules.partitions import partition_of
 from rayflow_actors.commands import DagsChanged, DeleteDag, DeleteRuns
-from rayflow_storage import cleaning, dags, sweeps
-from rayflow_storage.catalog import chunks
+from rayflow_storage import catalog, cleaning, dags, sweeps
 from rayflow_storage.cleaning import Litter, RunRef, Survey
 from rayflow_storage.snapshots import Checkouts, Stock
 from rayflow_ui.backend import Backend
@@ -49,6 +48,8 @@ def delete_dag(backend: Backend, dag_id: str) -> None:
         dags.get(connection, dag_id)
         found = cleaning.runs_of(connection, dag_id)
     _delete_whole(backend, found)
+    with catalog.writing(backend.database) as connection:
+        catalog.bequeath(connection, dag_id)
     backend.gateway.send(dag_id, DeleteDag(dag_id=dag_id))
 
 
@@ -155,6 +156,6 @@ def _delete_rows(backend: Backend, runs: Iterable[RunRef]) -> Iterator[list[int]
 
 def _remove(backend: Backend, paths: Iterable[str], check: Callable[[], object] = lambda: None) -> None:
     with ThreadPoolExecutor(_REMOVERS) as removers:  # On S3 it is nearly all waiting.
-        for chunk in chunks(list(paths)):
+        for chunk in catalog.chunks(list(paths)):
             check()
             list(removers.map(backend.files.remove, chunk))

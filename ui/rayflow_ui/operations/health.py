@@ -8,6 +8,7 @@ from pydantic import Field
 
 from rayflow.errors import Unavailable
 from rayflow_actors.commands import ShardStatus
+from rayflow_actors.parser import pulse
 from rayflow_ui.backend import Backend
 from rayflow_ui.operations.base import Model
 from rayflow_ui.operations.caller import Caller, Role, reads
@@ -45,6 +46,8 @@ def check(backend: Backend, parser_is_up: bool) -> Health:
         shards, database = [], "The database does not answer."
     engine = Part.of(" ".join(problems(shards)) or None)
     parser = Part.of(None if parser_is_up else "The parser is not running, or has not read the DAGs yet.")
+    if pulse.has_stalled(backend.settings.home):
+        parser = Part.of("The parser has stalled.")
     # The triggerer is part of the engine, and is not asked separately.
     return Health(metadatabase=Part.of(database), scheduler=engine, triggerer=engine, dag_processor=parser)
 

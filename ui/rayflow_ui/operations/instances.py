@@ -216,7 +216,7 @@ def get_task_instances(caller: Caller, dag_id: str, run_id: str, wanted: Instanc
         map_indexes=wanted.map_index,
         try_numbers=wanted.try_number,
         states=as_states(wanted.state),
-        bounds=wanted.bounds("logical_date", "run_after", "start_date", "end_date"),
+        bounds=wanted.bounds("logical_date", "run_after", "start_date", "end_date", "updated_at", "duration"),
     )
     with caller.read() as connection:
         conditions = of_runs.conditions(caller.sight if dag_id == ANY else Sight())  # One DAG was checked.

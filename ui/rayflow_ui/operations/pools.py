@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from sqlalchemy import Connection
 
-from rayflow.errors import BadInput
+from rayflow.errors import BadInput, Conflict
 from rayflow_actors.commands import PoolsChanged, ShardStatus
 from rayflow_storage.listings import pools
 from rayflow_storage.listings.paging import Record
@@ -124,16 +124,26 @@ def delete_pool(caller: Caller, name: str) -> None:
 def _add(caller: Caller, connection: Connection, new: NewPool) -> None:
     if new.name == "default_pool":
         raise BadInput("default_pool limits nothing in Rayflow. Set max_running on a queue in rayflow.toml instead.")
-    check_owner(caller, connection, new.team_name)
+    _check_gift(caller, connection, new.name, new.team_name)
     pools.add(connection, new.model_dump(exclude={"team_name"}) | {"team": new.team_name})
 
 
 def _change(caller: Caller, connection: Connection, name: str, values: dict[str, Any]) -> None:
-    caller.require_team(pools.get(connection, name, caller.sight).team, f"Pool {name!r}")
+    owner = pools.get(connection, name, caller.sight).team
+    caller.require_team(owner, f"Pool {name!r}")
     if "team_name" in values:
         values["team"] = values.pop("team_name")
-        check_owner(caller, connection, values["team"])
+        if values["team"] != owner:
+            _check_gift(caller, connection, name, values["team"])
     pools.change(connection, name, values)
+
+
+def _check_gift(caller: Caller, connection: Connection, name: str, team: str | None) -> None:
+    """Other DAGs could no longer be imported once a team has their pool."""
+    check_owner(caller, connection, team)
+    for user in pools.outside_users(connection, name, team) if team else ():
+        who = "A DAG" if user.team in caller.sight.hidden else f"DAG {user.dag_id!r}"
+        raise Conflict(f"{who} uses the pool {name!r} and is not of team {team!r}, so the team cannot have that pool.")
 
 
 def with_use(rows: Sequence[Record], shards: Iterable[ShardStatus | None]) -> list[Pool]:

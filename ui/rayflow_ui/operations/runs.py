@@ -1,16 +1,20 @@
 """Runs."""
 
 import json
+import re
 from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rayflow.errors import BadInput
+from rayflow.errors import BadInput, NotFound
 from rayflow.protocol.requests import TriggerRun
+from rayflow.sdk.masking import MASK, is_sensitive
+from rayflow.secrets.records import shown_conf
 from rayflow.states import DagRunState, DagRunType
 from rayflow_actors.commands import CancelRun, MarkRun, SetNote
+from rayflow_storage import submissions
 from rayflow_storage.listings import dags, runs
 from rayflow_storage.listings.paging import Record
 from rayflow_ui.operations.base import (
@@ -31,8 +35,10 @@ from rayflow_ui.operations.base import (
     seconds_between,
 )
 from rayflow_ui.operations.caller import ANY, Caller, Role, changes, reads
+from rayflow_ui.operations.dags import current_spec
 from rayflow_ui.operations.versions import DagVersion, version_of
 
+_MASKED_KEY = re.compile(r'"([^"]*)": "\*\*\*"')
 _CAUSES = {
     DagRunType.SCHEDULED: "timetable",
     DagRunType.BACKFILL_JOB: "backfill",
@@ -106,6 +112,7 @@ class RunChange(Input):
 
 @changes(Role.USER, is_urgent=True)
 def trigger_dag_run(caller: Caller, dag_id: str, new: NewRun) -> Run:
+    require_current(caller, dag_id)
     start, end = new.data_interval_start, new.data_interval_end
     request = TriggerRun(
         dag_id=dag_id,
@@ -113,7 +120,7 @@ def trigger_dag_run(caller: Caller, dag_id: str, new: NewRun) -> Run:
         logical_date=new.logical_date,
         run_after=new.run_after,
         data_interval=(start, end) if start and end else None,
-        conf=json.dumps(new.conf or {}, ensure_ascii=False).encode(),
+        conf=given_conf(caller, dag_id, new.conf),
         note=new.note,
         triggered_by=caller.name,
     )
@@ -140,7 +147,7 @@ def get_dag_runs(caller: Caller, dag_id: str, wanted: RunFilter) -> Runs:
             run_types=wanted.run_type,
             versions=wanted.dag_version,
             backfill_id=wanted.backfill_id,
-            bounds=wanted.bounds("logical_date", "run_after", "start_date", "end_date"),
+            bounds=wanted.bounds("logical_date", "run_after", "start_date", "end_date", "updated_at", "duration"),
         )
         rows, total = runs.page_of(connection, wanted.page, caller.sight, criteria)
     return Runs(dag_runs=[_run(row) for row in rows], **counted(total, wanted))
@@ -179,8 +186,29 @@ def locate(caller: Caller, dag_id: str, run_id: str) -> Record:
         return runs.get(connection, dag_id, run_id)
 
 
+def require_current(caller: Caller, dag_id: str) -> None:
+    """Code that was removed must not get new runs. A submitted DAG never had a file."""
+    with caller.read() as connection:
+        holder = submissions.holder(connection, dag_id)
+    if holder and holder.is_stale and not holder.is_submitted:
+        raise NotFound(f"No file in the DAG folder defines DAG {dag_id!r}, so it cannot get new runs.")
+
+
+def given_conf(caller: Caller, dag_id: str, conf: dict[str, Any] | None) -> bytes:
+    """A form may send back a mask that it showed. That of a param's default leaves the default in force."""
+    text = json.dumps(conf or {}, ensure_ascii=False)
+    if conf and MASK in text:
+        params = current_spec(caller, dag_id).params
+        masked = {name: param.default for name, param in params.items() if MASK in json.dumps(param.default)}
+        conf = {name: value for name, value in conf.items() if name not in masked or value != masked[name]}
+        text = json.dumps(conf, ensure_ascii=False)
+        for name in filter(is_sensitive, _MASKED_KEY.findall(text)):
+            raise BadInput(f"conf has {MASK} for {name[:60]!r}, which is how a secret is shown. Write it out.")
+    return text.encode()
+
+
 def _run(row: Record) -> Run:
-    cause = _CAUSES.get(row.run_type, "cli" if row.ignores_pause else "rest_api")
+    cause = _CAUSES.get(row.run_type, "cli" if row.triggered_by == "cli" else "rest_api")
     return Run(
         dag_run_id=row.run_id,
         dag_id=row.dag_id,
@@ -197,7 +225,7 @@ def _run(row: Record) -> Run:
         duration=seconds_between(row.started_at, row.ended_at),
         triggered_by=cause,
         triggering_user_name=row.triggered_by if cause in ("rest_api", "backfill") else None,
-        conf=json.loads(row.conf),
+        conf=shown_conf(row.conf),
         note=row.note,
         dag_versions=[version_of(row)],
         backfill_id=row.backfill_id,

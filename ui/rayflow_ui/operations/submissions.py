@@ -74,7 +74,9 @@ def submit_dag(caller: Caller, sent: Submission) -> Receipt:
         caller.backend.gateway.tell_all(DagsChanged(dag_ids=(sent.dag,)))
         return Receipt()
     now, snapshot = datetime.now(UTC), stored.code.snapshot
-    request = RunNow(dag_id=sent.dag, version_id=stored.id, snapshot=snapshot, logical_date=now, conf=conf)
+    request = RunNow(
+        dag_id=sent.dag, version_id=stored.id, snapshot=snapshot, logical_date=now, conf=conf, triggered_by=caller.name
+    )
     run_id = caller.change.entry.run_id = caller.send(sent.dag, request).run_id
     return Receipt(run_id=run_id)
 

@@ -1,7 +1,7 @@
 """Clearing and marking task instances. The runs and tasks are chosen here, and the shard does the rest."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from rayflow.errors import BadInput, Conflict, NotFound
 from rayflow.states import FAILURES, TaskInstanceState
-from rayflow_actors.commands import Clear, Mark, Selection, SetNote, Touched
+from rayflow_actors.commands import Clear, Mark, Selection, SetNote, SetNotes, Touched
 from rayflow_storage.listings import instances, runs
 from rayflow_storage.listings.paging import Record
 from rayflow_ui.operations.base import MAX_PAGE, Input, MapIndex, Mask, Note, Time, chunks, masked_by
@@ -203,12 +203,11 @@ def _check_note_count(count: int) -> None:
 
 
 def _set_notes(caller: Caller, dag_id: str, on: Sequence[Touched], note: str | None) -> None:
+    by_run = defaultdict(list)
     for each in on:
-        with suppress(NotFound):  # A clear may have folded a mapped task up.
-            caller.send(
-                dag_id,
-                SetNote(dag_id=dag_id, run_id=each.run_id, task_id=each.task_id, map_index=each.map_index, note=note),
-            )
+        by_run[each.run_id].append((each.task_id, each.map_index))
+    for run_id, named in by_run.items():
+        caller.send(dag_id, SetNotes(dag_id=dag_id, run_id=run_id, instances=tuple(named), note=note))
 
 
 def _report(caller: Caller, dag_id: str, touched: Sequence[Touched]) -> Instances:

@@ -14,7 +14,7 @@ from rayflow_storage.views import progress, values
 from rayflow_storage.views.progress import Tallies
 from rayflow_ui.operations.base import Paging
 from rayflow_ui.operations.caller import Caller, Role, reads
-from rayflow_ui.operations.instances import Instance, RunView
+from rayflow_ui.operations.instances import Instance, Instances, MappedFilter, RunView, as_states
 from rayflow_ui.operations.runs import locate
 
 
@@ -98,6 +98,15 @@ def get_instance(caller: Caller, dag_id: str, run_id: str, task_id: str, map_ind
     """From the database alone."""
     view = RunView.of(caller, dag_id, run_id)
     return view.instance(view.row(task_id, map_index))
+
+
+@reads(Role.VIEWER)
+def get_instances(caller: Caller, dag_id: str, run_id: str, task_id: str | None, wanted: MappedFilter) -> Instances:
+    """By the run's key, which lets PostgreSQL take a page from the index where the API's list sorts them all."""
+    view = RunView.of(caller, dag_id, run_id)
+    with caller.read() as connection:
+        rows, total = instances.page_of(connection, view.run.key, wanted.page, task_id, as_states(wanted.state))
+    return Instances(task_instances=list(map(view.instance, rows)), total_entries=total)
 
 
 @reads(Role.VIEWER)

@@ -90,7 +90,7 @@ def graph(spec: DagSpec, visit: Visit, tallies: Tallies, run_link: str | None) -
     items, frames, shown_as = [], list[int](), dict[str, int]()
     for number, entry in enumerate(entries):
         del frames[entry.depth :]
-        least = 132 if entry.task and not entry.is_mapped else 164
+        least = 136 if entry.task and not entry.is_mapped else 164
         items.append(Item(max(least, width_for(entry.label)), frames[-1] if frames else None))
         frames.append(number)
         shown_as |= dict.fromkeys(entry.task_ids, number)

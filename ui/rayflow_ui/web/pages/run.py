@@ -65,9 +65,8 @@ def instance_list(visit: Visit, dag_id: str, run_id: str) -> Page:
 
 
 def instances_of(visit: Visit, dag_id: str, run_id: str, task_id: str | None = None) -> dict[str, Any]:
-    wanted = visit.wanted(instances.InstanceFilter, task_id=task_id, state=visit.some("state"))
-    runs.get_dag_run(visit.caller, dag_id, run_id)  # The list would take `~` for any.
-    return {"wanted": wanted, "found": instances.get_task_instances(visit.caller, dag_id, run_id, wanted)}
+    wanted = visit.wanted(instances.MappedFilter, state=visit.some("state"))
+    return {"wanted": wanted, "found": views.get_instances(visit.caller, dag_id, run_id, task_id, wanted)}
 
 
 def details(visit: Visit, dag_id: str, run_id: str) -> Page:

@@ -178,7 +178,8 @@ class Vault:
             return self._record(kind, row)
         except Conflict:
             fields = {name: value for name, value in row.items() if name != "sealed"}
-            return kind(**fields | {"value" if kind is StoredVariable else "password": MASK})
+            fields["value" if kind is StoredVariable else "password"] = MASK
+            return kind(**fields)
 
 
 def lock(connection: Connection) -> None:

@@ -36,4 +36,5 @@ def test_runs_are_found_by_duration_and_update_and_a_removed_file_gets_no_more(s
 
     (server.folder / "removed.py").unlink()
     until(lambda: checked(server.api.get(f"{DAGS}/removed"))["is_stale"])
-    assert server.api.post(f"{DAGS}/removed/dagRuns", json={}).status_code == 404
+    span = {"dag_id": "removed", "from_date": "2024-01-01T00:00:00Z", "to_date": "2024-01-02T00:00:00Z"}
+    assert server.api.post("/api/v2/backfills", json=span).status_code == 404

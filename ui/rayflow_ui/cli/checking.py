@@ -21,7 +21,8 @@ def check_files(path: Path, as_json: bool) -> bool:
     folder, files = (path, dag_files(path, settings)) if path.is_dir() else (path.parent, [path])
     if not files:
         raise BadInput(f"{path} holds no DAG files.")
-    records, pools = [], cache(lambda: _pools(settings))
+    records: list[dict[str, Any]] = []
+    pools = cache(lambda: _pools(settings))
     for parsed in inspect(files, folder, settings):
         warnings = _warnings(parsed, pools)
         records.append(_record(parsed) | {"warnings": warnings})

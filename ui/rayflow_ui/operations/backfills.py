@@ -8,19 +8,20 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from rayflow.conf import check_conf
-from rayflow.errors import BadInput
+from rayflow.errors import BadInput, NotFound
 from rayflow.protocol.work import RunPlan
 from rayflow.rules.backfills import MAX_RUNS, Reprocess, Step, step_for
 from rayflow.secrets.records import shown_conf
 from rayflow.spec import DagSpec
 from rayflow.states import DagRunState
 from rayflow_actors.commands import CreateBackfill, PlanSpan, SteerBackfill
+from rayflow_storage import submissions
 from rayflow_storage.listings import backfills, runs
 from rayflow_storage.listings.paging import Record
 from rayflow_ui.operations.base import Id, Input, Listed, Model, Paging, Private, Time
 from rayflow_ui.operations.caller import Caller, Role, changes, reads
 from rayflow_ui.operations.dags import current_spec, is_periodic
-from rayflow_ui.operations.runs import given_conf, require_current
+from rayflow_ui.operations.runs import given_conf
 from rayflow_ui.operations.tasks import resolve
 
 State = Literal["running", "paused", "cancelled", "completed"]
@@ -209,7 +210,7 @@ def _steer(caller: Caller, backfill_id: int, action: Literal["pause", "resume", 
 def _plan(caller: Caller, new: NewBackfill) -> tuple[list[RunPlan], tuple[str, ...] | None]:
     """It refuses what the shard would, so that a preview tells the truth."""
     spec, now = current_spec(caller, new.dag_id), datetime.now(UTC)
-    require_current(caller, new.dag_id)
+    _require_current(caller, new.dag_id)
     if not is_periodic(spec):
         raise BadInput(f"DAG {new.dag_id!r} has no periodic schedule, so it has no dates to backfill.")
     tasks = tuple(each for ids in resolve(new.dag_id, [spec], new.task_ids or ()).values() for each in ids)
@@ -231,6 +232,14 @@ def _plan(caller: Caller, new: NewBackfill) -> tuple[list[RunPlan], tuple[str, .
             raise BadInput(f"Task {task.task_id!r} depends on the past, so it cannot go backwards.")
     check_conf(spec, json.loads(given_conf(caller, new.dag_id, new.dag_run_conf)))
     return plans[::-1] if new.run_backwards else plans, tasks or None
+
+
+def _require_current(caller: Caller, dag_id: str) -> None:
+    """Code that was removed must not get new runs. A submitted DAG never had a file."""
+    with caller.read() as connection:
+        holder = submissions.holder(connection, dag_id)
+    if holder and holder.is_stale and not holder.is_submitted:
+        raise NotFound(f"No file in the DAG folder defines DAG {dag_id!r}, so it cannot get new runs.")
 
 
 def _listed(spec: DagSpec, start: datetime, end: datetime) -> list[RunPlan]:

@@ -8,13 +8,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rayflow.errors import BadInput, NotFound
+from rayflow.errors import BadInput
 from rayflow.protocol.requests import TriggerRun
 from rayflow.sdk.masking import MASK, is_sensitive
 from rayflow.secrets.records import shown_conf
 from rayflow.states import DagRunState, DagRunType
 from rayflow_actors.commands import CancelRun, MarkRun, SetNote
-from rayflow_storage import submissions
 from rayflow_storage.listings import dags, runs
 from rayflow_storage.listings.paging import Record
 from rayflow_ui.operations.base import (
@@ -112,7 +111,6 @@ class RunChange(Input):
 
 @changes(Role.USER, is_urgent=True)
 def trigger_dag_run(caller: Caller, dag_id: str, new: NewRun) -> Run:
-    require_current(caller, dag_id)
     start, end = new.data_interval_start, new.data_interval_end
     request = TriggerRun(
         dag_id=dag_id,
@@ -184,14 +182,6 @@ def locate(caller: Caller, dag_id: str, run_id: str) -> Record:
     """For operations, which have checked the DAG."""
     with caller.read() as connection:
         return runs.get(connection, dag_id, run_id)
-
-
-def require_current(caller: Caller, dag_id: str) -> None:
-    """Code that was removed must not get new runs. A submitted DAG never had a file."""
-    with caller.read() as connection:
-        holder = submissions.holder(connection, dag_id)
-    if holder and holder.is_stale and not holder.is_submitted:
-        raise NotFound(f"No file in the DAG folder defines DAG {dag_id!r}, so it cannot get new runs.")
 
 
 def given_conf(caller: Caller, dag_id: str, conf: dict[str, Any] | None) -> bytes:

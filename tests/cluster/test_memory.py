@@ -1,11 +1,14 @@
 """A task that eats the node's memory is what gets killed."""
 
+from functools import partial
+
 import psutil
 
 from rayflow_actors.messages import LogPlace
 from rayflow_actors.worker import output
 from rayflow_storage.files import Files
 from tests.support.stage import Play, start_server
+from tests.support.wait import until
 
 
 def test_ray_kills_the_task_and_not_the_control_plane(tmp_path):
@@ -14,7 +17,7 @@ def test_ray_kills_the_task_and_not_the_control_plane(tmp_path):
     threshold = (memory.total - memory.available + 2 * 2**30) / memory.total
     with start_server(tmp_path, "shards = 1", RAY_memory_usage_threshold=f"{threshold:.4f}") as server:
         play = Play(server, "hog")
-        control = [server.processes(role) for role in ("Shard", "Dispatcher", "Coordinator")]
+        control = [until(partial(server.processes, role)) for role in ("Shard", "Dispatcher", "Coordinator")]
         state = play.run("""
             with DAG(ID):
                 @task(retries=1, retry_delay=timedelta(0), memory="100Mi", memory_growth=2)

@@ -38,10 +38,9 @@ class Ownership:
         """The first task that uses another team's pool, and what to say of it."""
         for task in spec.tasks if self.pools else ():
             for name in task.pools:
-                if (owner := self.pools.get(name, team)) != team:
-                    whose = f"the DAG to team {team!r}" if team else "the DAG to no team"
+                if self.pools.get(name, team) != team:
                     return task, (
                         f"Task {task.task_id!r} of DAG {spec.dag_id!r} uses the pool {name!r}. "
-                        f"That belongs to team {owner!r}, and {whose}."
+                        "That belongs to a team that the DAG is not in."
                     )
         return None

@@ -132,7 +132,7 @@ def test_teams_own_dags_errors_and_pools(each_project):
     project.start()
     error = project.errors()["data/ml/train.py"]
     assert (project.row("plain").team, error.team, error.line) == ("data", "data", 4)
-    assert "'gpus'" in error.message and "'ml'" in error.message and not project.row("train")
+    assert "'gpus'" in error.message and "'ml'" not in error.message and not project.row("train")
 
     add(project, "team", name="ml", folders=["data/ml"], is_private=False)
 

@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rayflow.conf import check_conf
-from rayflow.errors import BadInput, Conflict
+from rayflow.errors import BadInput, Conflict, NotFound
 from rayflow.protocol.requests import TriggerRun
+from rayflow.protocol.submissions import ORIGIN
 from rayflow.protocol.work import RunInfo
 from rayflow.rules import surgery
 from rayflow.rules.run import Changes
@@ -35,6 +36,9 @@ class Orders:
 
     def trigger(self, request: TriggerRun, attempt_id: str | None = None) -> RunInfo:
         dag = self._desk.dag(request.dag_id)
+        # A submitted DAG never had a file, and on demand no folder is watched.
+        if dag.is_stale and dag.version.code.origin != ORIGIN and not self._desk.on_demand:
+            raise NotFound(f"No file in the DAG folder defines DAG {dag.dag_id!r}, so it cannot get new runs.")
         if dag.is_paused and request.fail_if_paused:
             raise BadInput(f"DAG {dag.dag_id!r} is paused.")
         fields = _checked(self._desk.graph(dag.version.spec_digest).spec, request)

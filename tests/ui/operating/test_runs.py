@@ -38,3 +38,4 @@ def test_runs_are_found_by_duration_and_update_and_a_removed_file_gets_no_more(s
     until(lambda: checked(server.api.get(f"{DAGS}/removed"))["is_stale"])
     span = {"dag_id": "removed", "from_date": "2024-01-01T00:00:00Z", "to_date": "2024-01-02T00:00:00Z"}
     assert server.api.post("/api/v2/backfills", json=span).status_code == 404
+    assert server.api.post(f"{DAGS}/removed/dagRuns", json={}).status_code == 404

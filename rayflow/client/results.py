@@ -30,7 +30,8 @@ class Results:
         for _ in range(self.head["values"]):
             about = self._line()
             if about["size"] is None:
-                raise NotFound(f"The value of task {self._task_id!r} is not in the storage.")
+                cause = " It was made with scratch=True, so only tasks can read it." if about["is_scratch"] else ""
+                raise NotFound(f"The value of task {self._task_id!r} is not in the storage.{cause}")
             read = {"json": self._json, "pickle": self._pickle, "items": self._items}[about["format"]]
             yield about["map_index"], read(_Part(self._stream, about["size"]))
 

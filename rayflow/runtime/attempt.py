@@ -128,7 +128,7 @@ class Attempt:
         try:
             if not is_bypassed(self.ti):
                 self._begin()
-            found = self._cached and self._cached.look_up()
+            found = self._cached and self._cached.look_up(is_probe=True)
         except Exception:  # It may be for want of the task's resources. If not, it happens again there.
             return Missed()
         if not found:

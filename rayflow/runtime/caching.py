@@ -23,6 +23,8 @@ from rayflow.sdk.context import OWN_CONTEXT_KEYS
 from rayflow.sdk.templating import LiteralValue
 from rayflow.sdk.xcom_arg import PlainXComArg
 
+_GPUS = "environment variable", "CUDA_VISIBLE_DEVICES"
+
 
 def is_bypassed(ti: TaskInstance) -> bool:
     """A later try follows a clear, which asks for the work to be done again, or a failure, which follows a miss."""
@@ -74,12 +76,14 @@ class CachedCall:
             self._reads.distrust(str(error))
             return None
 
-    def look_up(self) -> Cached | None:
+    def look_up(self, *, is_probe: bool = False) -> Cached | None:
         if self._key is None or is_bypassed(self._ti):
             return None
         found = self._get(self._key)
         if found is None or not found.reads:
             return found
+        if is_probe and _GPUS in found.reads:
+            return None  # It sees none here, and would take the result of a run that had none.
         try:
             return self._get(self._full_key((read, reads.repeat(*read, self._ti)) for read in found.reads))
         except Exception:  # The task will meet the same error, if it still makes that read.

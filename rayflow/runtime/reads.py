@@ -9,7 +9,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from pkgutil import resolve_name
 from typing import Any
 
 from rayflow.protocol import lookups, ml
@@ -52,6 +54,8 @@ def repeat(kind: str, name: str, ti: TaskInstance) -> str:
             value = sources.variable(name)
         case "connection":
             value = Connection.find(name)
+        case "unpickled":
+            value = resolve_name(name)
         case _:
             value = os.environ.get(name, _ABSENT)
     return _digest(name, value)
@@ -63,24 +67,45 @@ def _digest(name: str, value: object) -> str:
     return fingerprint(value)
 
 
+_watchers: list[Reads] = []  # The innermost is last.
+
+
 class Reads:
     def __init__(self) -> None:
         self.digests: dict[tuple[str, str], str] = {}
         self.doubt: str | None = None  # It goes on from "because".
+        self.unpickled: set[tuple[str, str]] = set()  # Classes and functions, by module and name.
 
     def note(self, kind: str, name: str, value: object) -> None:
         is_in_memory = kind in ("context", "ti", "dag_run")
-        if self.doubt or (is_in_memory and (kind, name) in self.digests):
+        if is_in_memory and (kind, name) in self.digests:
             return  # Only the task itself can have changed it since.
         try:
             digest = _digest(name, value)
         except Unsure:
             return self.distrust(f"it uses {kind}.{name}, which cannot be compared between runs")
+        self._keep(kind, name, digest)
+
+    def _keep(self, kind: str, name: str, digest: str) -> None:
         if self.digests.setdefault((kind, name), digest) != digest:
             self.distrust(f"the {kind} {name} changed while it ran")
 
     def distrust(self, reason: str) -> None:
         self.doubt = self.doubt or reason
+
+    def still_hold(self, ti: TaskInstance) -> bool:
+        try:
+            return all(repeat(*read, ti) == digest for read, digest in self.digests.items())
+        except Exception:  # Whoever makes the read again will meet the same error.
+            return False
+
+    def pass_on(self) -> None:
+        """The code that is being watched now depends on these too, though it did not make them."""
+        for outer in _watchers[-1:]:
+            for (kind, name), digest in self.digests.items():
+                outer._keep(kind, name, digest)
+            if self.doubt:
+                outer.distrust(self.doubt)
 
     @contextmanager
     def watching(self, context: Context, covered: set[str]) -> Iterator[Any]:
@@ -90,15 +115,32 @@ class Reads:
         witness, sources.witness = sources.witness, self.note
         plain = type(os.environ)
         os.environ.__class__ = _watched_environment(plain, self)
+        _watchers.append(self)
+        _hear_unpickling()
         try:
             with use_context(watched := _WatchedContext(context, self)):  # type: ignore[arg-type]
                 yield watched
         finally:
+            _watchers.pop()
             os.environ.__class__, sources.witness = plain, witness
             swap_process_link(link)
         usercode.active.adopt_imports()
         for name in sorted(usercode.active.modules.keys() - imported - covered):
             self.distrust(f"it imports {name} by a name that is not in its code")
+        # What `torch.load` gives runs the code of classes that the task need not name.
+        for module, name in sorted(self.unpickled):
+            if module in sys.modules and not origins.is_library(module):
+                with suppress(AttributeError, ValueError):  # The unpickling has failed too.
+                    self.note("unpickled", f"{module}:{name}", resolve_name(f"{module}:{name}"))
+
+
+@cache  # A hook cannot be taken away again.
+def _hear_unpickling() -> None:
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "pickle.find_class" and _watchers:
+            _watchers[-1].unpickled.add(arguments)
+
+    sys.addaudithook(hear)
 
 
 class _WatchedContext(MutableMapping[str, Any]):

@@ -61,6 +61,7 @@ class TaskInstance:
         self.dag_run = DagRun(assignment.run)
         self.task = task
         self._dag = task.dag
+        self._snapshot = assignment.code.snapshot
         self._xcoms = xcoms
 
     def __getattr__(self, name: str) -> Any:
@@ -213,7 +214,7 @@ class TaskInstance:
         return self.try_number <= self.max_tries
 
     def checkpoint_url(self) -> str:
-        """It changes once the task has succeeded, and when a task just before it has run again."""
+        """It changes once the task has succeeded, when a task just before it has run again, and with the code."""
         me, before = self._dag.task_dict[self.task_id], list[tuple[str, int | None]]()
         for task in me.upstream_list if me.trigger_rule not in MAY_START_EARLY else ():
             if set(task.mapped_groups).isdisjoint(me.mapped_groups):
@@ -222,7 +223,7 @@ class TaskInstance:
                 before.append((task.task_id, self.map_path[0]))
         self.has_used_checkpoints = True
         request = FindFreshStart(task_id=self.task_id, map_index=self.map_index, upstream=tuple(before))
-        return f"{self._xcoms.checkpoint_url}/{self._xcoms.link.call(request)}"
+        return f"{self._xcoms.checkpoint_url}/{self._xcoms.link.call(request)}-{self._snapshot[:16]}"
 
     def get_template_context(self) -> Any:
         return self.context

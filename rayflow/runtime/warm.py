@@ -12,22 +12,22 @@ import secrets
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from rayflow.runtime import leftovers, reports
 from rayflow.runtime.fingerprint import Unsure, fingerprint
+from rayflow.runtime.reads import Reads
 from rayflow.sdk.context import running_instance
 from rayflow.sdk.settings import whole_number
-from rayflow.secrets import sources
 
 
 @dataclass
 class _Result:
     value: Any = None
-    reads: list[tuple[str, str, object]] = field(default_factory=list)  # The variables and connections behind it.
+    reads: Reads = field(default_factory=Reads)  # What the loader looked up, beside its arguments.
+    good_for: WeakSet[Any] = field(default_factory=WeakSet)  # The attempts for which those are known to be the same.
 
 
 @dataclass
@@ -35,6 +35,7 @@ class _Shelf:
     """What one loader has returned, by its arguments, with the most recently used last."""
 
     code: str
+    modules: set[str] = field(default_factory=set)  # Those that the code imports as it runs.
     results: dict[str, _Result] = field(default_factory=dict)
 
 
@@ -67,26 +68,20 @@ class Loader:
             if self not in used:
                 used[self] = self._shelf() if is_warm else _Shelf("")
             results = used[self].results
+            if key in results and ti not in results[key].good_for and not results[key].reads.still_hold(ti):
+                reports.log(f"{self._function.__name__}() is loaded again, because what it reads has changed.")
+                del results[key]
+                _give_memory_back()
             if key not in results:
                 if len(results) >= self._maxsize:
                     del results[next(iter(results))]
                     _give_memory_back()
-                with leftovers.sparing() if is_warm else nullcontext():
-                    results[key] = self._load(args, kwargs)
+                load = functools.partial(self._function, *args, **kwargs)
+                results[key] = _watch(load, ti, used[self].modules) if is_warm else _Result(load())
             result = results[key] = results.pop(key)
-        if witness := sources.witness:  # A cached task depends on them, whether or not it did the loading.
-            for read in result.reads:
-                witness(*read)
+            result.good_for.add(ti)
+            result.reads.pass_on()  # A cached task depends on them, whether or not it did the loading.
         return result.value
-
-    def _load(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
-        result = _Result()
-        outer, sources.witness = sources.witness, lambda *read: result.reads.append(read)
-        try:
-            result.value = self._function(*args, **kwargs)
-        finally:
-            sources.witness = outer
-        return result
 
     def _key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         bound = inspect.signature(self._function).bind(*args, **kwargs)
@@ -97,20 +92,27 @@ class Loader:
             raise TypeError(f"{self._function.__name__}() is kept by its arguments, but {error}.") from None
 
     def _shelf(self) -> _Shelf:
-        function = self._function
+        function, modules = self._function, set[str]()
         try:
-            code = fingerprint(function)
+            code = fingerprint(function, modules)
         except Unsure as error:
             reports.log(f"{function.__name__}() is loaded again for each attempt, because {error}.")
             code = secrets.token_hex()
         name = function.__module__, function.__qualname__
         old = _shelves.get(name)
         if old is None or old.code != code:
-            _shelves[name] = _Shelf(code)
+            _shelves[name] = _Shelf(code, modules)
             if old is not None:
                 old.results.clear()
                 _give_memory_back()
         return _shelves[name]
+
+
+def _watch(load: Callable[[], Any], ti: Any, modules: set[str]) -> _Result:
+    result = _Result()
+    with leftovers.sparing(), result.reads.watching(ti.context, modules):
+        result.value = load()
+    return result
 
 
 def _give_memory_back() -> None:

@@ -161,6 +161,20 @@ def test_a_hit_restores_every_xcom_and_loads_no_large_input(worker, monkeypatch,
     assert worker.run(PIPELINE, conf={"fill": 2}).result("each") == [(4, 4), (6, 4), ("{{ ds }}", 4)]
 
 
+def test_a_probe_does_not_take_the_result_of_a_run_without_gpus(worker, monkeypatch):
+    source, run = flow("return os.environ['CUDA_VISIBLE_DEVICES']"), worker.runner.run
+
+    def probe_first(work, *rest):
+        outcome = run(replace(work, is_probe=True), *rest)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+        return run(work, *rest) if isinstance(outcome, Missed) else outcome
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert worker.run(source).result("work") == ""
+    monkeypatch.setattr(worker.runner, "run", probe_first)
+    assert worker.run(source).result("work") == "0"
+
+
 def test_a_condition_is_asked_before_the_cache(worker):
     source = flow("return 1").replace("    @task(", "    @task.run_if(lambda c: c['params']['size'])\n    @task(")
     states = [worker.run(source, conf={"size": size}).get_task_instance("work").state for size in (1, 0, 1)]

@@ -49,11 +49,16 @@ def test_a_task_that_is_not_warm_leaves_nothing_behind(worker):
     assert worker.notes() == ["loaded small 1", "freed"] * 2
 
 
-def test_a_cached_result_depends_on_what_its_warm_model_was_loaded_with(worker, monkeypatch):
-    source = """
+@pytest.mark.parametrize("is_same_process", [True, False])
+@pytest.mark.parametrize(
+    "read", ['Variable.get("model")', 'os.getenv("AIRFLOW_VAR_MODEL")', 'get_current_context()["params"]["model"]']
+)
+def test_a_warm_model_and_cached_results_depend_on_what_it_was_loaded_with(worker, monkeypatch, read, is_same_process):
+    source = f"""
         @keep_warm
         def load():
-            return Variable.get("model")
+            note("loaded")
+            return {read}
         with DAG("flow"):
             @task(warm=True, cache=True)
             def predict(item):
@@ -61,6 +66,26 @@ def test_a_cached_result_depends_on_what_its_warm_model_was_loaded_with(worker, 
             predict.expand(item=[1, 2])
     """
     for model in ("old", "new"):
-        warm._shelves.clear()
+        if not is_same_process:
+            warm._shelves.clear()
         monkeypatch.setenv("AIRFLOW_VAR_MODEL", model)
-        assert worker.run(source).result("predict") == [model, model]
+        assert worker.run(source, conf={"model": model}).result("predict") == [model, model]
+        assert worker.notes() == ["loaded"]
+
+
+@pytest.mark.parametrize("option, top", [("warm", ""), ("warm", "import nets"), ("cache", "import nets")])
+def test_the_class_of_an_unpickled_model_counts(worker, tmp_path, option, top):
+    (path := tmp_path / "model").write_bytes(b"cnets\nNet\n)R.")
+    source = f"""
+        import pathlib, pickle
+        {top}
+        @keep_warm
+        def load(path):
+            note("loaded")
+            return pickle.loads(pathlib.Path(path).read_bytes())
+        with DAG("flow"):
+            task(lambda: load({str(path)!r})(), task_id="predict", {option}=True)()
+    """
+    nets = "class Net:\n    def __call__(self): return {}"
+    assert [worker.run(source, nets=nets.format(each)).result("predict") for each in (1, 1, 2)] == [1, 1, 2]
+    assert worker.notes() == ["loaded"] * 2

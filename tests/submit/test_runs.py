@@ -447,3 +447,31 @@ def test_the_token_in_the_environment_goes_only_to_its_own_server(server, monkey
 
     with pytest.raises(BadInput, match="takes a login"):
         rayflow.connect(server.url)
+
+
+def test_newer_code_does_not_go_on_from_the_checkpoints_of_older(client, cell):
+    source = """
+        with DAG("rates") as dag:
+            @task
+            def train(rate, checkpoint_dir):
+                if not checkpoint_dir.latest():
+                    with checkpoint_dir.save() as file:
+                        file.write(b"%d" % rate)
+                assert rate < 10
+                return checkpoint_dir.latest().read_text()
+            train.expand(rate=[{rate}])
+    """
+    client.deploy(cell(source.format(rate=10)))
+    run = client.get_run("rates", client.runs.trigger("rates").dag_run_id).wait(30, check=False)
+    client.deploy(cell(source.format(rate=1)))
+    client.runs.clear("rates", run.run_id, run_on_latest_version=True)
+    assert run.wait(30).result("train") == ["1"]
+
+
+def test_asking_for_a_scratch_value_says_why_it_is_not_there(client, cell):
+    dag = cell("""
+        with DAG("fleeting") as dag:
+            task(lambda: bytes(100_000), task_id="make", scratch=True)()
+    """)
+    with pytest.raises(NotFound, match="scratch=True"):
+        client.submit(dag).wait(30).result("make")

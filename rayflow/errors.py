@@ -17,6 +17,18 @@ class Conflict(BadInput):
     """The request contradicts what is already there, such as a run with the same id."""
 
 
+class NotLoggedIn(BadInput):
+    pass
+
+
+class Forbidden(BadInput):
+    pass
+
+
+class TooManyAttempts(BadInput):
+    pass
+
+
 class Stale(RayflowError):
     """The caller no longer holds what it acts on: its attempt has ended, or another shard has its lease."""
 

@@ -9,10 +9,18 @@ from datetime import date
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-from rayflow.client.errors import Forbidden, NotLoggedIn, TooManyAttempts
 from rayflow.client.routes import ROUTES, V2
 from rayflow.client.transport import describe_problems, given
-from rayflow.errors import BadInput, Conflict, NotFound, RayflowError, Unavailable
+from rayflow.errors import (
+    BadInput,
+    Conflict,
+    Forbidden,
+    NotFound,
+    NotLoggedIn,
+    RayflowError,
+    TooManyAttempts,
+    Unavailable,
+)
 
 if TYPE_CHECKING:
     import httpx

@@ -47,7 +47,7 @@ def impossible(
     """Why the lane could not get a worker even if nothing else ran. `teams` own pools."""
     for name, slots in lane.pools:
         if name not in pools:
-            return f"there is no pool {name!r} (add it under [pools] in rayflow.toml)"
+            return f"there is no pool {name!r} (add it with `rayflow pools set`, or in rayflow.toml)"
         if teams and teams.get(name, lane.team) != lane.team:
             return f"pool {name!r} belongs to team {teams[name]!r}, and the DAG does not"
         if 0 <= pools[name] < slots:

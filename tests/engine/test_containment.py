@@ -22,11 +22,14 @@ def test_for_ever_is_a_value_like_any_other(play):
 
 
 def test_fail_fast_ends_tasks_that_wait_for_a_worker_which_cannot_start(play):
-    assert play.run("""
+    assert (
+        play.run("""
         with DAG(ID, fail_fast=True):
             for name in "ab":
                 BashOperator(task_id=name, bash_command="true", runtime_env={"env_vars": {"N": 1}})
-    """) == "failed"
+    """)
+        == "failed"
+    )
     assert play.states() == {"a": "failed", "b": "skipped"}
 
 

@@ -9,8 +9,7 @@ import pytest
 
 import rayflow
 from rayflow.client import NotPicklable, bundle, session
-from rayflow.client.errors import Forbidden
-from rayflow.errors import BadInput, Conflict, NotFound
+from rayflow.errors import BadInput, Conflict, Forbidden, NotFound
 from rayflow.protocol.submissions import SPEC_FILE
 from rayflow_storage import submissions
 from rayflow_ui.operations.submissions import MAX_BODY

@@ -14,8 +14,7 @@ import pytest
 
 import rayflow
 from rayflow.client import CannotStart, RunFailed
-from rayflow.client.errors import Forbidden
-from rayflow.errors import BadInput, Conflict, NotFound
+from rayflow.errors import BadInput, Conflict, Forbidden, NotFound
 from tests.support.wait import until
 
 SCRIPT = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/submitting.md").read_text(), re.DOTALL)[

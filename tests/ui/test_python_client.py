@@ -8,10 +8,9 @@ import pytest
 
 from rayflow.client import administration, pipelines, transport
 from rayflow.client.api import Api
-from rayflow.client.errors import Forbidden, NotLoggedIn
 from rayflow.client.http import Http
 from rayflow.client.routes import ROUTES
-from rayflow.errors import BadInput, Conflict, NotFound, Unavailable
+from rayflow.errors import BadInput, Conflict, Forbidden, NotFound, NotLoggedIn, Unavailable
 from rayflow_ui.backend import Backend
 from rayflow_ui.cli.local import Local
 from tests.support.processes import free_port

@@ -57,7 +57,6 @@ class Criteria:
     dag_id_pattern: str | None = None
     run_id_pattern: str | None = None
     user_pattern: str | None = None
-    conf_contains: str | None = None
     states: Collection[str] = ()
     run_types: Collection[str] = ()
     versions: Collection[int] = ()
@@ -72,7 +71,6 @@ class Criteria:
             *matches(run.c.dag_id, self.dag_id_pattern),
             *matches(run.c.run_id, self.run_id_pattern),
             *matches(run.c.triggered_by, self.user_pattern),
-            *matches(run.c.conf, self.conf_contains),
             *within(_TIMES, self.bounds),
             *seen.of_dag(run.c.dag_id),
         ]

@@ -51,9 +51,10 @@ def _pools(settings: Settings) -> set[str]:
 
     url = make_url(given := settings.database_url.get_secret_value())
     if url.get_backend_name() == "sqlite" and not Path(url.database or "").expanduser().exists():
-        return set()  # To check a file is no reason to make a home.
+        return set(settings.pools)  # To check a file is no reason to make a home.
     with closing(Database(given)) as database, database.read() as connection:
-        return set(connection.scalars(select(pool.c.name)) if schema_of(connection).has_table(pool.name) else ())
+        stored = connection.scalars(select(pool.c.name)) if schema_of(connection).has_table(pool.name) else ()
+        return {*stored, *settings.pools}
 
 
 def _record(parsed: ParsedFile) -> dict[str, Any]:

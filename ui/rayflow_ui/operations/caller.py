@@ -13,9 +13,9 @@ from typing import Any, Self, TypeVar, cast
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from rayflow.client.errors import Forbidden as Forbidden
-from rayflow.client.errors import NotLoggedIn as NotLoggedIn
-from rayflow.client.errors import TooManyAttempts as TooManyAttempts
+from rayflow.errors import Forbidden as Forbidden
+from rayflow.errors import NotLoggedIn as NotLoggedIn
+from rayflow.errors import TooManyAttempts as TooManyAttempts
 from rayflow.protocol.requests import Reply, Request
 from rayflow_actors.wire import Disconnected
 from rayflow_storage import audit, teams

@@ -80,7 +80,6 @@ class RunFilter(TimeFilter):
     dag_id_pattern: Pattern | None = None
     run_id_pattern: Pattern | None = None
     triggering_user_name_pattern: Pattern | None = None
-    conf_contains: Pattern | None = None
     backfill_id: Id | None = Field(default=None, description="Rayflow's own.")
 
 
@@ -140,7 +139,6 @@ def get_dag_runs(caller: Caller, dag_id: str, wanted: RunFilter) -> Runs:
             dag_id_pattern=wanted.dag_id_pattern,
             run_id_pattern=wanted.run_id_pattern,
             user_pattern=wanted.triggering_user_name_pattern,
-            conf_contains=wanted.conf_contains,
             states=wanted.state,
             run_types=wanted.run_type,
             versions=wanted.dag_version,

@@ -13,7 +13,6 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
-    false,
     text,
 )
 
@@ -44,7 +43,7 @@ run = Table(
     Column("triggered_by", Text),
     Column("requested_by_attempt", Text),  # Tells a task's repeated request from a second one.
     Column("ignores_pause", Boolean, nullable=False),
-    Column("is_partial", Boolean, nullable=False, server_default=false()),  # A backfill made it of some tasks only.
+    Column("is_partial", Boolean, nullable=False, default=False),  # A backfill made it of some tasks only.
     Column("backfill_id", Key),  # The backfill whose limit it runs under, instead of the DAG's.
     Column("note", Text),
     Column("error", Text),  # Why it failed, if no task says so.

@@ -258,7 +258,7 @@ def upgrade() -> None:
         sa.Column("triggered_by", sa.Text(), nullable=True),
         sa.Column("requested_by_attempt", sa.Text(), nullable=True),
         sa.Column("ignores_pause", sa.Boolean(), nullable=False),
-        sa.Column("is_partial", sa.Boolean(), server_default=sa.text("0"), nullable=False),
+        sa.Column("is_partial", sa.Boolean(), nullable=False),
         sa.Column("backfill_id", KEY, nullable=True),
         sa.Column("note", sa.Text(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),

@@ -65,25 +65,29 @@ def main(everything_into=None):
             log_in(page, f"{server.url}/", server.env["RAYFLOW_ADMIN_PASSWORD"])
             problems = complaints(page)
 
-            def shoot(path, size, scheme):
-                page.set_viewport_size(size)
-                page.emulate_media(color_scheme=scheme)
-                page.screenshot(path=path)
-
-            for name, target in pages.items() if everything_into else list(pages.items())[:2]:
+            def visit(target, size):
+                """Anew for each size, because a page scrolls to what matters only when it loads."""
                 path, _, button = target.partition(" ")
-                page.set_viewport_size(LAPTOP)
+                page.set_viewport_size(size)
                 page.goto(server.url + path)
                 if page.locator("[data-live]").count():
                     page.wait_for_selector("#live")
                 if button:
                     page.get_by_role("link", name=button, exact=True).click()
                     page.wait_for_selector("dialog[open]")
-                if name in ("dag", "home"):
-                    shoot(HERE.parent / f"docs/images/{name}.png", LAPTOP, "light" if name == "dag" else "dark")
-                for kind, size in {"laptop": LAPTOP, "phone": PHONE}.items() if everything_into else ():
+
+            def shoot(path, scheme):
+                page.emulate_media(color_scheme=scheme)
+                page.screenshot(path=path)
+
+            for name, scheme in {"dag": "light", "home": "dark"}.items():
+                visit(pages[name], LAPTOP)
+                shoot(HERE.parent / f"docs/images/{name}.png", scheme)
+            for name, target in pages.items() if everything_into else ():
+                for kind, size in {"laptop": LAPTOP, "phone": PHONE}.items():
+                    visit(target, size)
                     for scheme in ("light", "dark"):
-                        shoot(Path(everything_into, f"{kind}-{scheme}-{name}.png"), size, scheme)
+                        shoot(Path(everything_into, f"{kind}-{scheme}-{name}.png"), scheme)
             print(*problems, sep="\n")
 
 

@@ -187,6 +187,33 @@ def test_an_old_run_keeps_its_graph_and_the_dag_can_be_rolled_back(server, page)
     assert server.wait_for_dag("versioned")["version_number"] == 1
 
 
+def test_a_form_keeps_what_was_typed_when_the_login_ends(server, page):
+    page.goto("/admin/variables")
+    page.locator("main a[href='/admin/variables/edit']").first.click()
+    dialog, cookies = page.get_by_role("dialog"), page.context.cookies()
+    dialog.get_by_label("Name").fill("typed")
+    page.context.clear_cookies()
+    dialog.get_by_role("button", name="Create").click()
+    expect(dialog).to_contain_text("Your login has ended")
+
+    page.context.add_cookies(cookies)
+    dialog.get_by_role("button", name="Create").click()
+    expect(page.get_by_role("row", name="typed")).to_be_visible()
+
+
+def test_on_a_phone_fields_tabs_and_buttons_are_in_view(post, page):
+    post("pools", name="phone", slots=1)
+    laptop = page.viewport_size
+    page.set_viewport_size({"width": 390, "height": 800})
+
+    page.goto("/admin/pools")
+    expect(page.get_by_label("Edit phone")).to_be_in_viewport(ratio=1)
+    page.goto("/dags/nightly/audit")
+    expect(page.get_by_role("link", name="Audit log")).to_be_in_viewport(ratio=0.9)
+    expect(open_dialog(page, "Backfill").get_by_label("To", exact=True)).to_be_in_viewport(ratio=1)
+    page.set_viewport_size(laptop)
+
+
 def test_approve_and_switch_the_theme(server, page):
     run_id = server.trigger("asking")
     page.goto("/approvals")

@@ -1,5 +1,6 @@
 """What holds for every page, stream and action. One that is added fails here until it has a rule."""
 
+import json
 import re
 
 import httpx
@@ -210,6 +211,46 @@ def test_a_run_can_be_noted_marked_cancelled_and_deleted(server, client, people)
     assert server.wait("red_dag", run_id)["state"] == "success"
     until(lambda: send("delete").status_code == 303)
     assert send("clear").status_code == 404
+
+
+@pytest.mark.parametrize(
+    "conf", [{"password": "hush-hush"}, {"tokens": ["hush-hush"]}, {"db": {"secrets": {"a": "hush-hush"}}}], ids=min
+)
+def test_a_confs_secret_is_neither_shown_nor_sent_back_as_its_mask(server, client, people, conf):
+    run_id, headers = server.trigger("red_dag", conf, dag_run_id=f"with_{min(conf)}"), people["red_user"]
+    url = f"/dags/red_dag/trigger?like={run_id}"
+    for page in (url, f"/dags/red_dag/runs/{run_id}/details"):
+        text = client.get(page, headers=headers).text
+        assert "***" in text and "hush" not in text
+
+    refused = client.post(url, data={"conf": json.dumps(conf).replace("hush-hush", "***")}, headers=headers)
+    assert refused.status_code == 400 and "Write it out" in refused.text
+    assert client.post(url, data={"conf": json.dumps(conf)}, headers=headers).status_code == 303
+
+
+def test_a_form_is_read_in_the_zone_that_it_was_shown_in(server, client, people):
+    def visitor(zone):
+        return {"Cookie": f"{people['red_user']['Cookie']}; rayflow_zone={zone}"}
+
+    shown = client.get("/dags/red_dag/trigger", headers=visitor("Asia/Tokyo")).text
+    form = dict(re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', shown))
+    form |= {"run_id": "zoned", "logical_date": "2023-03-01T09:00"}
+    client.post("/dags/red_dag/trigger", data=form, headers=visitor("Europe/Paris"))
+
+    assert server.run("red_dag", "zoned")["logical_date"] == "2023-03-01T00:00:00Z"
+
+
+def test_a_form_acts_on_the_very_name_that_it_shows(server, client, post):
+    for key in ("twin", "twin "):
+        post("variables", key=key, value="a", description="one\ntwo")
+    headers = server.api.headers
+    assert "one\ntwo</textarea>" in client.get("/admin/variables/edit?name=twin", headers=headers).text
+
+    shown = client.get("/admin/variables/delete?name=twin%20", headers=headers).text
+    client.post(re.search(r'class="dialog" method="post" action="(.*?)"', shown)[1], headers=headers)
+
+    left = checked(server.api.get("/api/v2/variables?variable_key_pattern=twin"))["variables"]
+    assert [each["key"] for each in left] == ["twin"]
 
 
 def test_a_new_token_is_shown_once_and_can_be_revoked(server, client):

@@ -22,7 +22,7 @@ from rayflow_ui.web import session
 from rayflow_ui.web.forms import Dialog, Values
 from rayflow_ui.web.live import Hub
 from rayflow_ui.web.rendering import draw, respond
-from rayflow_ui.web.visit import Page, Visit
+from rayflow_ui.web.visit import Page, Visit, zone_named
 
 
 class _Id(IntegerConvertor):
@@ -109,6 +109,8 @@ def _opened(request: Request, visit: Visit, make: Callable[..., Dialog]) -> Resp
 
 
 def _submitted(request: Request, visit: Visit, make: Callable[..., Dialog], posted: dict[str, list[str]]) -> Response:
+    # The zone that the form was shown in, since another tab may have changed the browser's.
+    visit = request.state.visit = replace(visit, zone=zone_named(posted.get("_zone", [""])[0], visit.zone))
     dialog = make(visit, **request.path_params)
     values = Values(dialog.fields, posted, visit.zone)
     back = session.own_path(posted.get("_back", [_referrer(request)])[0], dialog.home)

@@ -27,10 +27,7 @@ class Visit:
 
     @classmethod
     def of(cls, request: Request, caller: Caller) -> Self:
-        try:
-            zone: tzinfo = ZoneInfo(request.cookies["rayflow_zone"])
-        except (KeyError, ValueError, OSError):
-            zone = UTC
+        zone = zone_named(request.cookies.get("rayflow_zone", ""), UTC)
         return cls(caller, quote(request.scope["path"], safe="/:+"), request.query_params, zone)
 
     @property
@@ -67,6 +64,13 @@ class Visit:
 class Page:
     def __init__(self, template: str, title: str, /, **context: Any) -> None:
         self.template, self.title, self.context = template, title, context
+
+
+def zone_named(name: str, otherwise: tzinfo) -> tzinfo:
+    try:
+        return ZoneInfo(name) if name else otherwise
+    except (KeyError, ValueError, OSError):
+        return otherwise
 
 
 def checked(kind: type[Model], /, **fields: object) -> Model:

@@ -24,7 +24,7 @@ def edit_user(visit: Visit) -> Dialog:
             users.post_user(caller, checked(users.NewUser, username=values.text("name"), **given))
 
     hint = "Empty keeps the old one." if name else "With none, only API tokens let the user in."
-    options = own_teams(visit)
+    options = own_teams(visit) | {team: team for team in old.get("teams", ())}  # It lists only so many.
     fields = [
         Field("password", "Password", "password", hint=hint),
         Field("role", "Role", "choice", old.get("role", Role.VIEWER), options={role: role.title() for role in Role}),

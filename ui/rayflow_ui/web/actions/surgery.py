@@ -1,10 +1,8 @@
 """Changing runs and task instances by hand."""
 
-from contextlib import suppress
 from functools import partial
 
 from rayflow.errors import BadInput
-from rayflow_ui.inputs import parse_json
 from rayflow_ui.operations import approvals, deleting, runs, surgery
 from rayflow_ui.operations.instances import Instances
 from rayflow_ui.web import params
@@ -121,7 +119,7 @@ def answer(visit: Visit, dag_id: str, run_id: str, task_id: str, map_index: int 
     index = map_index if (given := visit.number("map_index")) is None else max(given, -1)
     asked = approvals.get_hitl_detail(visit.caller, dag_id, run_id, task_id, index)
     suggested = {
-        name: _suggestion(visit.query[name], param) for name, param in asked.params.items() if name in visit.query
+        name: params.suggested(visit.query[name], param) for name, param in asked.params.items() if name in visit.query
     }
     own = params.fields_for(asked.params, suggested, visit.zone)
 
@@ -137,14 +135,6 @@ def answer(visit: Visit, dag_id: str, run_id: str, task_id: str, map_index: int 
     fields.append(Field("options", "Answer", "choices" if asked.multiple else "choice", first, options=options))
     subject, home = f"{dag_id} · {_name(task_id, index)}", link(dag_id, run_id, task_id, index)
     return Dialog(asked.subject, subject, "Send answer", act, home, fields, markdown=asked.body)
-
-
-def _suggestion(text: str, param: dict[str, object]) -> object:
-    if not isinstance(param["value"], str | None):
-        with suppress(BadInput):
-            return parse_json(text.lower() if text in ("True", "False") else text, "")
-        return param["value"]
-    return text
 
 
 def _own_run(visit: Visit, dag_id: str, run_id: str) -> runs.Run:

@@ -103,7 +103,9 @@ async function submit(form, button) {
   previews++;
   const { next, form: again, problem } = await send(form.getAttribute("action"), { method: "POST", body });
   form.ariaBusy = null;
-  if (next) {
+  if (next?.pathname === "/login" && next.searchParams.has("next") && dialog.contains(form)) {
+    complain(form, "Your login has ended, so nothing was done. Log in again in another tab, then send this again.");
+  } else if (next) {
     dialog.close();
     next.pathname === location.pathname ? visit(location.href) : location.assign(next);
   } else if (again && !again.matches("form")) open(again);
@@ -190,5 +192,7 @@ document.addEventListener("visibilitychange", listen);
 addEventListener("pagehide", () => stream?.close());
 setInterval(tick, 1000);
 main.querySelector(".grid")?.scrollTo(1e9, 0);
+const tab = main.querySelector(".tabs [aria-current]");
+tab?.parentElement.scrollBy(tab.getBoundingClientRect().x - innerWidth / 2, 0);
 settle(true, true);
 if (!searchOn()) listen();

@@ -78,10 +78,12 @@ def _totals(state: ColumnElement[Any], *more: ColumnElement[bool]) -> Select[*tu
 
 
 # Most instances have succeeded. Taken apart, those come in the order of the key and need no sorting.
-_TALLIES = union_all(
-    _totals(func.min(instance.c.state), instance.c.state == "success").group_by(instance.c.task_id),
-    _totals(instance.c.state, instance.c.state.is_distinct_from("success")).group_by(*instance.c["task_id", "state"]),
+_SUCCEEDED = _totals(func.min(instance.c.state), instance.c.state == "success").group_by(instance.c.task_id)
+_OTHERS = _totals(instance.c.state, instance.c.state.is_distinct_from("success")).group_by(
+    *instance.c["task_id", "state"]
 )
+# Without MATERIALIZED, PostgreSQL starts a process for each half, which takes far longer than reading 1,000 tasks.
+_TALLIES = union_all(_SUCCEEDED, select(_OTHERS.cte("others").prefix_with("MATERIALIZED", dialect="postgresql")))
 
 
 def tallies(connection: Connection, run_key: int) -> Tallies:

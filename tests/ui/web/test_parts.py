@@ -12,8 +12,8 @@ from rayflow_storage import schema
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
 from rayflow_storage.listings.instances import InstanceKey
-from rayflow_storage.tables.runs import log_chunk
-from rayflow_storage.views import changes, log_windows
+from rayflow_storage.tables.runs import instance, log_chunk
+from rayflow_storage.views import changes, log_windows, progress
 from rayflow_storage.views.log_windows import Log, Place
 from rayflow_ui.web import live
 from rayflow_ui.web.drawing.layout import Item, arrange
@@ -78,6 +78,16 @@ def test_paging_and_searching_a_log_miss_and_repeat_nothing(database, tmp_path, 
     for windows, wanted in ((back, lines), (on, lines), (hits, [line for line in lines if "Line 1" in line])):
         assert len(windows) > 3
         assert [line.text for window in windows for line in window.lines] == wanted
+
+
+def test_a_tally_counts_each_of_a_runs_instances_once(database):
+    states = ["success", "success", "failed", None]
+    rows = [{"run_key": key, "map_index": n, "state": state} for key in (1, 2) for n, state in enumerate(states)]
+    with database.write() as connection:
+        connection.execute(insert(instance).values(task_id="t", try_number=1, max_tries=0), rows)
+
+    with database.read() as connection:
+        assert progress.tallies(connection, 1)["t"].counts == {"success": 2, "failed": 1, "none": 1}
 
 
 def test_fifty_readers_share_one_drawing_and_no_commit_costs_no_stamp(database, monkeypatch):

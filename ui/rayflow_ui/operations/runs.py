@@ -1,7 +1,6 @@
 """Runs."""
 
 import json
-import re
 from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Literal, Self
@@ -37,7 +36,6 @@ from rayflow_ui.operations.caller import ANY, Caller, Role, changes, reads
 from rayflow_ui.operations.dags import current_spec
 from rayflow_ui.operations.versions import DagVersion, version_of
 
-_MASKED_KEY = re.compile(r'"([^"]*)": "\*\*\*"')
 _CAUSES = {
     DagRunType.SCHEDULED: "timetable",
     DagRunType.BACKFILL_JOB: "backfill",
@@ -190,9 +188,18 @@ def given_conf(caller: Caller, dag_id: str, conf: dict[str, Any] | None) -> byte
         masked = {name: param.default for name, param in params.items() if MASK in json.dumps(param.default)}
         conf = {name: value for name, value in conf.items() if name not in masked or value != masked[name]}
         text = json.dumps(conf, ensure_ascii=False)
-        for name in filter(is_sensitive, _MASKED_KEY.findall(text)):
-            raise BadInput(f"conf has {MASK} for {name[:60]!r}, which is how a secret is shown. Write it out.")
+        for name in (name for name, value in conf.items() if has_mask(value, name)):
+            raise BadInput(f"conf has {MASK} in {name[:60]!r}, which is how a secret is shown. Write it out.")
     return text.encode()
+
+
+def has_mask(value: object, name: str) -> bool:
+    """Whether it has what a conf shows in place of text under a sensitive name, at any depth."""
+    if isinstance(value, dict):
+        return any(has_mask(item, name if is_sensitive(name) else key) for key, item in value.items())
+    if isinstance(value, list):
+        return any(has_mask(item, name) for item in value)
+    return value == MASK and is_sensitive(name)
 
 
 def _run(row: Record) -> Run:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rayflow.errors import BadInput
-from rayflow.sdk.masking import MASK, is_sensitive
+from rayflow.sdk.masking import MASK
 from rayflow_ui.operations import assets, dags, deleting, runs, versions
 from rayflow_ui.operations.caller import Role
 from rayflow_ui.web import params
@@ -20,12 +20,12 @@ def trigger(visit: Visit, dag_id: str) -> Dialog:
     known = dags.get_dag_details(caller, dag_id).params
     given = runs.get_dag_run(caller, dag_id, like).conf if (like := visit.get("like")) else {}
     own = params.fields_for(known, given, visit.zone)
-    hidden = [name for name in given if _has_mask(given[name], name)]
+    hidden = [name for name in given if runs.has_mask(given[name], name)]
 
     def act(values: Values) -> str:
         conf = params.read(own, values) | values.mapping("conf")
         for name in hidden:
-            if _has_mask(conf.get(name), name):
+            if runs.has_mask(conf.get(name), name):
                 raise BadInput(f"{name[:60]!r} still has {MASK} in place of a secret. Write it out.")
         new = checked(
             runs.NewRun,
@@ -50,15 +50,6 @@ def trigger(visit: Visit, dag_id: str) -> Dialog:
     if hidden:
         words = f"The run's secrets are not copied. Write them out where {MASK} stands, in {', '.join(hidden)}."
     return Dialog("Trigger a run", dag.dag_display_name, "Trigger", act, link(dag_id), fields, words=words)
-
-
-def _has_mask(value: object, name: str) -> bool:
-    """Whether it has what a conf shows in place of text under a sensitive name, at any depth."""
-    if isinstance(value, dict):
-        return any(_has_mask(item, name if is_sensitive(name) else key) for key, item in value.items())
-    if isinstance(value, list):
-        return any(_has_mask(item, name) for item in value)
-    return value == MASK and is_sensitive(name)
 
 
 def unpause_field(dag: dags.Dag) -> list[Field]:

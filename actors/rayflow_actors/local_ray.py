@@ -36,6 +36,8 @@ _SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
     "event_stats": False,
+    # Ray would let the actors of a task that has been stopped go on for half a minute.
+    "actor_graceful_shutdown_timeout_ms": 3000,
 }
 
 

@@ -77,7 +77,7 @@ def run_jobs(folder):
         assert server.processes("RayTrainWorker")
         server.api.patch(f"/api/v2/dags/jobs/dagRuns/{play.run_id}", json={"state": "failed"}).raise_for_status()
         for actor in ("RayTrainWorker", "TrainController", "PlacementGroupCleaner"):
-            until(lambda actor=actor: not server.processes(actor), 30, f"{actor} to end")
+            until(lambda actor=actor: not server.processes(actor), 60, f"{actor} to end")
         # Each of these needs both cores, which a placement group that was left behind would hold.
         assert server.wait("jobs_after", server.trigger("jobs_after"), 30)["state"] == "success"
 

@@ -120,6 +120,12 @@ def test_a_pool_that_is_given_to_a_team_closes_to_other_dags(play):
         with DAG(ID):
             task(lambda: wait_for(), task_id="gate")() >> task(lambda: None, task_id="pooled", pool="ledger")()
     """)
+    # Only an earlier version can be left using it.
+    play.write("""
+        with DAG(ID, description="without the pool"):
+            EmptyOperator(task_id="gate")
+    """)
+    until(lambda: play.server.wait_for_dag(play.dag_id)["description"])
     assert api.patch("/api/v2/pools/ledger?update_mask=team_name", json={"team_name": "finance"}).is_success
     play.open()
 

@@ -11,6 +11,7 @@ from tests.support.environment import isolate
 from tests.support.processes import unwind_on_sigterm
 
 NO_SKIPS = os.environ.get("RAYFLOW_TEST_NO_SKIPS") == "1"
+SLOW_ON_POSTGRESQL = ("test_faults.py", "test_resources.py", "test_waiting_and_stopping.py")
 
 
 def pytest_configure(config):
@@ -19,6 +20,14 @@ def pytest_configure(config):
     config.add_cleanup(folder.cleanup)
     isolate(Path(folder.name) / "home")
     unwind_on_sigterm()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_repeat = item.path.name in SLOW_ON_POSTGRESQL and "[postgresql" in item.name
+        if (item.path.parent.name == "engine" and is_repeat) or item.path.parent.name == "cluster":
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -42,6 +42,7 @@ def seed(database: Database, dag_count: int, instance_count: int) -> None:
         run |= {"run_id": "'run_' || n", "snapshot": "'seeded'", "run_type": "'scheduled'", "state": _state("n")}
         run |= dict.fromkeys(("run_after", "logical_date", "queued_at", "started_at", "ended_at"), _WHEN)
         run |= {"conf": nothing, "alerts": nothing, "clear_number": "0", "ignores_pause": "FALSE"}
+        run |= {"is_partial": "FALSE"}
         _fill(connection, runs.run, run_count, run)
         instance = {"run_key": f"n / {TASKS} + 1", "task_id": f"'task_' || (n % {TASKS})", "map_index": "-1"}
         instance |= {"state": _state(f"n / {TASKS}"), "try_number": "1", "max_tries": "0"}

@@ -86,13 +86,19 @@ def mapped(system: System) -> Iterator[Figure]:
     yield Figure(f"{large:,} mapped tasks, the shard's peak memory, MiB", [peak])
 
 
+def _cpu_percent(system: System) -> float:
+    cpu, start = usage.cpu_seconds(system.processes()), time.monotonic()
+    time.sleep(system.sizes.watch_seconds)
+    return 100 * (usage.cpu_seconds(system.processes()) - cpu) / (time.monotonic() - start)
+
+
 def waits(system: System, flow: str, what: str, *, each_marks: bool) -> Iterator[Figure]:
     assert isinstance(system, RestSystem)
     size = system.sizes.waits
     system.start()
-    _spread(system, "mapped", system.sizes.fan_out)  # Workers that any work would start are no cost of waiting.
+    _spread(system, "mapped", 4 * system.sizes.fan_out)  # Workers that any work would start are no cost of waiting.
     system.settle()
-    before = usage.memory_mib(system.processes())
+    idle, before = _cpu_percent(system), usage.memory_mib(system.processes())
 
     names = ["head", *_items(size if each_marks else 0)]
     run_id = system.trigger(flow, size)
@@ -105,14 +111,12 @@ def waits(system: System, flow: str, what: str, *, each_marks: bool) -> Iterator
 
     until(all_deferred, TIMEOUT, f"{size} deferred tasks", every=1)
     system.settle()
-    cpu, start = usage.cpu_seconds(system.processes()), time.monotonic()
-    time.sleep(system.sizes.watch_seconds)
-    share = (usage.cpu_seconds(system.processes()) - cpu) / (time.monotonic() - start)
-    after = usage.memory_mib(system.processes())
+    share, after = _cpu_percent(system), usage.memory_mib(system.processes())
     system.marks.take(names)
     if not all_deferred():
         raise RuntimeError(f"Tasks of {flow} stopped waiting")
-    yield Figure(f"{size:,} {what}, CPU of all processes, % of a core", [100 * share])
+    yield Figure(f"{size:,} {what}, CPU of all processes, % of a core", [share])
+    yield Figure(f"{size:,} {what}, the same just before, with nothing waiting", [idle])
     yield Figure(f"{size:,} {what}, added memory, MiB", [after - before])
 
 

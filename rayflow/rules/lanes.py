@@ -39,7 +39,7 @@ class Lane(Struct, frozen=True, array_like=True, cache_hash=True):
 # sensors that wait inside their processes cannot crowd out other tasks, or sensors that only look.
 JOBS = Lane("(callbacks)")
 SENSOR_QUEUE, SLEEPING_QUEUE = "(sensors)", "(sleeping sensors)"
-OWN_LIMITS = {JOBS.queue: 16, SENSOR_QUEUE: 32, SLEEPING_QUEUE: 32}
+OWN_LIMITS = {JOBS.queue: 16, SENSOR_QUEUE: 16, SLEEPING_QUEUE: 32}
 JOBS_PER_DAG = 4
 
 MAX_PRIORITY = 1000  # Of a team or a queue, either way from 0.

@@ -13,6 +13,8 @@ from typing import IO, Any, NoReturn
 
 from rayflow.errors import BadInput, Conflict, RayflowError, Unavailable
 
+log = logging.getLogger(__name__)
+
 _ERRORS_BY_EXIT_CODE: dict[int, type[RayflowError]] = {12: Conflict, 11: BadInput, 10: Unavailable}
 
 
@@ -50,6 +52,18 @@ class Child:
         if message != "ready":
             code = self._process.wait()
             raise _ERRORS_BY_EXIT_CODE.get(code, Unavailable)(message or f"{self.module} exited with code {code}.")
+
+    def revive(self) -> bool:
+        """Start one that has exited again, and tell whether it became ready."""
+        log.warning("%s exited with code %s. Starting it again.", self.module, self.exit_code())
+        self.stop()
+        self.start()
+        try:
+            self.wait_until_ready()
+        except RayflowError as error:
+            log.error("%s", error)
+            return False
+        return True
 
     def exit_code(self) -> int | None:
         return self._process.poll()

@@ -169,12 +169,10 @@ class MarkRun(Request[None], frozen=True, kw_only=True):
 
 
 class SetNote(Request[None], frozen=True, kw_only=True):
-    """On a run, or with a task id on one of its instances."""
+    """On a run."""
 
     dag_id: str
     run_id: str
-    task_id: str | None = None
-    map_index: int = -1
     note: str | None
 
 

@@ -104,13 +104,7 @@ def _answer(text: str) -> None:
 
 def _keep_alive(child: Child) -> None:
     if child.exit_code() is not None:
-        log.warning("%s exited with code %s. Starting it again.", child.module, child.exit_code())
-        child.stop()
-        child.start()
-        try:
-            child.wait_until_ready()
-        except RayflowError as error:
-            log.error("%s", error)
+        child.revive()
 
 
 def _unused_for(notice: Path) -> float:

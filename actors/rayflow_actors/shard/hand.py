@@ -86,12 +86,9 @@ class Hand:
                 raise BadInput("A run can be marked queued, success or failed, not running.")
 
     def set_note(self, request: commands.SetNote) -> None:
-        live, note = self._runs.open(request.dag_id, request.run_id), request.note and storable(request.note)
-        if request.task_id is None:
-            live.row.note = note
-            self._runs.save(live)
-        else:
-            instances.save_note(self._desk.batch, live.row.key, _find(live, request.task_id, request.map_index), note)
+        live = self._runs.open(request.dag_id, request.run_id)
+        live.row.note = request.note and storable(request.note)
+        self._runs.save(live)
 
     def set_notes(self, request: commands.SetNotes) -> None:
         live, note = self._runs.open(request.dag_id, request.run_id), request.note and storable(request.note)

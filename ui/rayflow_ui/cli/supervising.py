@@ -1,6 +1,5 @@
 """`rayflow standalone`. This process only keeps three others alive, so it imports next to nothing."""
 
-import logging
 import os
 import signal
 import time
@@ -8,12 +7,9 @@ from contextlib import ExitStack, suppress
 
 import click
 
-from rayflow.errors import RayflowError
 from rayflow_actors.children import Child, configure_logging
 from rayflow_ui.cli.interrupts import Interrupts
 from rayflow_ui.listening import PARSER_DOWN, PARSER_UP, listen
-
-log = logging.getLogger(__name__)
 
 _RETENTION_INTERVAL = 3600
 
@@ -53,22 +49,10 @@ def _keep_alive(engine: Child, web: Child, parser: Child, retention: Child) -> N
         dead = [child for child in (web, engine, parser) if child.exit_code() is not None]
         if parser in dead:
             _tell(web, PARSER_DOWN)
-        revived = [_revive(child) for child in dead]
+        revived = [child.revive() for child in dead]
         if dead and parser.exit_code() is None:
             _tell(web, PARSER_UP)
         delay = 0 if all(revived) else min(2 * delay + 0.5, 10)
-
-
-def _revive(child: Child) -> bool:
-    log.warning("%s exited with code %s. Starting it again.", child.module, child.exit_code())
-    child.stop()
-    child.start()
-    try:
-        child.wait_until_ready()
-    except RayflowError as error:
-        log.error("%s", error)
-        return False
-    return True
 
 
 def _tell(web: Child, news: signal.Signals) -> None:

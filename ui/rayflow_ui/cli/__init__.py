@@ -17,6 +17,7 @@ from rayflow_ui.cli.options import as_time, json_object
 
 # These are imported only when they are used, so each one's module and summary stand here.
 _LAZY = {
+    "api-server": ("production", "Serve the API and the pages. Any number may run."),
     "approvals": ("approvals", "Answer the questions that tasks put to people."),
     "assets": ("assets", "Look at assets and their events, and post events."),
     "audit": ("people", "List who changed what."),
@@ -25,9 +26,13 @@ _LAZY = {
     "connections": ("connections", "Look after the connections in the database."),
     "dags": ("dags", "List, trigger, pause and roll back DAGs."),
     "db": ("db", "Look after the database and the storage."),
+    "import-airflow": ("moving_in", "Take over history, pause states, secrets and pools from a live Airflow."),
+    "pipelines": ("pipelines", "Look after DAGs that are documents, not code."),
     "pools": ("pools", "Limit how many tasks use something at once."),
     "providers": ("providers", "Install and list Airflow's provider packages."),
     "rotate-fernet-key": ("general", "Encrypt all secrets under a new key."),
+    "scheduler": ("production", "Run the control plane on an existing Ray cluster."),
+    "site": ("site", "Promote a standby site, or make this one the standby."),
     "tasks": ("tasks", "Look at tasks and logs; clear, mark or test tasks."),
     "teams": ("people", "Say who owns which DAGs."),
     "tokens": ("people", "Make and revoke API tokens."),

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 import click
 
 from rayflow_actors.children import Child, configure_logging
+from rayflow_ui.cli import standing_by
 from rayflow_ui.cli.interrupts import Interrupts
 from rayflow_ui.listening import PARSER_DOWN, PARSER_UP, listen
 
@@ -26,6 +27,8 @@ def supervise(host: str, port: int, **source: str | None) -> None:
             stack.callback(child.stop)
             return child
 
+        standing_by.wait_for_turn()
+        standing_by.keep_watch()
         engine = start("rayflow_actors.engine", on_demand=False)
         web = start("rayflow_ui.server", host=host, port=port)
         # A second engine is refused, and only the first one's parser may change what DAGs there are.

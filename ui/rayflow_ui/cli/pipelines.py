@@ -1,0 +1,8 @@
+"""`rayflow pipelines`."""
+
+import click
+
+
+@click.group()
+def pipelines() -> None:
+    """pipelines."""

@@ -1,0 +1,8 @@
+"""`rayflow site`."""
+
+import click
+
+
+@click.group()
+def site() -> None:
+    """site."""

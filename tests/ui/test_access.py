@@ -181,7 +181,7 @@ def test_the_last_admin_stays(database_url, tmp_path):
 
 def test_health_is_red_while_a_shard_is_stalled(web, monkeypatch):
     fine = ShardStatus(shard=0, shards=1, on_demand=False, has_dispatcher=True, runs=1, busy_workers=0, queued=1)
-    monkeypatch.setattr(web.site, "parser_is_up", True)
+    monkeypatch.setattr(web.site, "has_parser", False)
     for status, expected in ((fine, 200), (structs.replace(fine, stalled="secret_dag waits"), 503)):
         monkeypatch.setattr(web.site.backend.gateway, "statuses", lambda status=status: [status])
         response = web.api.get("/api/v2/monitor/health")

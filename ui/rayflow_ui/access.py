@@ -52,7 +52,10 @@ def prepare_admin(backend: Backend, password: str | None) -> str | None:
         users.take_turn(connection)
         if password is None and users.has_admin(connection):
             return None  # Another server came first.
-        if users.find(connection, ADMIN):
+        current = users.find(connection, ADMIN)
+        if password and current and current != stored and _verify(current.password_hash, password):
+            return None  # So it did with the same password, and to set that again would end the logins since.
+        if current:
             users.change(connection, ADMIN, values)
         else:
             users.add(connection, ADMIN, values | {"teams": [], "may_submit_code": True})

@@ -3,6 +3,7 @@
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -10,6 +11,7 @@ from rayflow_ui import web
 from rayflow_ui.api import create_api
 from rayflow_ui.site import Site
 
+LIVENESS = "/livez"
 MAX_BODY = 2**20
 SUBMISSIONS = "/api/v2/submissions"  # These routes take code, and enforce limits of their own.
 
@@ -29,12 +31,17 @@ def create_app(site: Site) -> Starlette:
     # Not mounts, which would take their prefix off the paths in the OpenAPI document.
     paths = ("/api/{rest:path}", "/auth/{rest:path}", "/openapi.json", "/docs", "/metrics")
     app = Starlette(
-        routes=[*(Route(path, api) for path in paths), *web.routes(site)],
+        routes=[*(Route(path, api) for path in paths), Route(LIVENESS, _alive), *web.routes(site)],
         middleware=[Middleware(_with_body_limit), Middleware(_with_safe_headers)],
         exception_handlers=web.ERROR_PAGES,
     )
     app.state.site = site
     return app
+
+
+async def _alive(_: object) -> PlainTextResponse:
+    """It asks neither the database nor the scheduler: restarting this server would not bring them back."""
+    return PlainTextResponse("ok")
 
 
 def _with_body_limit(app: ASGIApp) -> ASGIApp:

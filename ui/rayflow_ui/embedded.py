@@ -54,6 +54,8 @@ def main(idle_timeout: float) -> None:
         _answer("ready")
         retention, retained_at = None, -float("inf")
         while not stop.wait(min(1, idle_timeout / 4)) and used.exists():
+            if engine.exit_code() == 0:
+                return log.info("Rayflow was told to stop.")
             for child in (engine, web):
                 _keep_alive(child)
             is_due = settings.retention_days and time.monotonic() > retained_at + _RETENTION_INTERVAL

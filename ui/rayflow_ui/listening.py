@@ -1,13 +1,13 @@
 """What the web server and its supervisor both know. It imports nothing heavy."""
 
 import errno
-import signal
 import socket
 
 from rayflow.errors import BadInput
 
-# How the web server learns what its health check cannot find out for itself.
-PARSER_UP, PARSER_DOWN = signal.SIGUSR1, signal.SIGUSR2
+
+def url_of(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -18,7 +18,8 @@ _STATUSES = {NotLoggedIn: 401, Forbidden: 403, NotFound: 404, Conflict: 409, Too
 @dataclass
 class Site:
     backend: Backend
-    parser_is_up: bool = False
+    has_parser: bool = True
+    scheduler: str | None = None  # The one whose parser counts for this server's health. By default, any.
     _login_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def caller(self, token: str | None) -> Caller:

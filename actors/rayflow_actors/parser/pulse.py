@@ -1,4 +1,4 @@
-"""Shows other processes of the machine that the parser's loop still turns, at no cost to the database."""
+"""Shows the parser's supervisor that its loop still turns. The supervisor tells the database."""
 
 import fcntl
 import os
@@ -7,6 +7,8 @@ from pathlib import Path
 
 FILE = "parser.pulse"
 STALLED_AFTER = 120  # Seconds. One turn may have to read or store a huge folder.
+ABSENT = "The parser is not running, or has not read the DAGs yet."
+STALLED = "The parser has stalled."
 
 
 class Pulse:

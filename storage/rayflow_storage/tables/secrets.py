@@ -1,6 +1,6 @@
 """Variables and connections. `sealed` is a Fernet token of the fields that have no column, as JSON."""
 
-from sqlalchemy import Column, Integer, Table, Text
+from sqlalchemy import Column, Double, Integer, Table, Text
 
 from rayflow_storage.tables.base import Name, metadata
 
@@ -23,4 +23,16 @@ connection = Table(
     Column("port", Integer),
     Column("team", Name),
     Column("sealed", Text, nullable=False),
+)
+
+# The servers and schedulers that are running, each with what shows that it shares the others' key and storage.
+process = Table(
+    "process",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("role", Name, nullable=False),
+    Column("problem", Text),  # A scheduler's, with its parser.
+    Column("sealed", Text),
+    Column("storage_id", Text),
+    Column("seen_at", Double, nullable=False),  # Seconds since 1970, by the database's clock.
 )

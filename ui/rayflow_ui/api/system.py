@@ -34,7 +34,7 @@ def add_routes(api: FastAPI) -> None:
     def get_health(request: Request, response: Response) -> health.Health:
         """503 when a part is away, or when work that is due and has room does not start."""
         site = site_of(request)
-        found = health.check(site.backend, site.parser_is_up)
+        found = health.check(site.backend, site.has_parser, site.scheduler)
         response.status_code = 200 if found.is_good else 503
         return found
 

@@ -9,6 +9,7 @@ from pydantic import Field
 from rayflow.errors import Unavailable
 from rayflow_actors.commands import ShardStatus
 from rayflow_actors.parser import pulse
+from rayflow_storage import processes
 from rayflow_ui.backend import Backend
 from rayflow_ui.operations.base import Model
 from rayflow_ui.operations.caller import Caller, Role, reads
@@ -38,16 +39,18 @@ class Shards(Model):
     shards: list[dict[str, Any] | None] = Field(description="Null for one that does not answer.")
 
 
-def check(backend: Backend, parser_is_up: bool) -> Health:
+def check(backend: Backend, has_parser: bool, scheduler: str | None) -> Health:
     """Anyone may ask, so it names no DAG and no address."""
     try:
         shards, database = backend.gateway.statuses(), None
+        with backend.database.read() as connection:
+            running = processes.running(connection)
     except Unavailable:
-        shards, database = [], "The database does not answer."
+        shards, running, database = [], [], "The database does not answer."
     engine = Part.of(" ".join(problems(shards)) or None)
-    parser = Part.of(None if parser_is_up else "The parser is not running, or has not read the DAGs yet.")
-    if pulse.has_stalled(backend.settings.home):
-        parser = Part.of("The parser has stalled.")
+    # While one scheduler takes over from another, there are two.
+    said = [each.problem for each in running if each.role == "scheduler" and scheduler in (None, each.id)]
+    parser = Part.of(next(iter(said), pulse.ABSENT) if has_parser and all(said) else None)
     # The triggerer is part of the engine, and is not asked separately.
     return Health(metadatabase=Part.of(database), scheduler=engine, triggerer=engine, dag_processor=parser)
 

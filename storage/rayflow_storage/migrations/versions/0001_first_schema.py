@@ -362,6 +362,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name", name="pk_pool"),
     )
     op.create_table(
+        "process",
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("role", NAME, nullable=False),
+        sa.Column("problem", sa.Text(), nullable=True),
+        sa.Column("sealed", sa.Text(), nullable=True),
+        sa.Column("storage_id", sa.Text(), nullable=True),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_process"),
+    )
+    op.create_table(
         "shard_lease",
         sa.Column("shard", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("shards", sa.Integer(), nullable=False),

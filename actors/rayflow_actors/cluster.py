@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -19,9 +20,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayflow.errors import Unavailable
 from rayflow_actors.children import configure_logging
+from rayflow_actors.crews import Crew
 
 COORDINATOR, DISPATCHER, TRIGGERER = "coordinator", "dispatcher", "triggerer"
+_CONTROL_NAME = re.compile(rf"({COORDINATOR}|{DISPATCHER}|{TRIGGERER}|shard-\d+)/[0-9a-f]{{8}}")
 _LONGEST_TURN = 300  # Loading or expanding a million instances takes well under that.
+_PULSE = 2
+# Ray reuses an idle process only for the same environment. So no control actor gets one in which a task has run.
+_OWN_PROCESSES = {"env_vars": {"RAYFLOW_CONTROL": "1"}}
 
 
 def shard_name(index: int) -> str:
@@ -32,13 +38,21 @@ def shard_name(index: int) -> str:
 class Site:
     """What every process may know. Workers get it, so it has no way into the database."""
 
-    secret: str
+    crew: Crew
     storage_url: str
     node_folder: Path  # For checkouts and output in progress, on whichever node.
     control_node: str
     queue_limits: dict[str, int]
     is_fixed: bool  # No node will ever be added.
     public_url: str | None
+
+    @property
+    def secret(self) -> str:
+        return self.crew.secret
+
+    def actor(self, role: str) -> ActorHandle[Any]:
+        """This crew's. `ValueError` if there is none just now."""
+        return ray.get_actor(self.crew.name(role))
 
     @property
     def control_log(self) -> Path:
@@ -59,6 +73,7 @@ class Role:
     """Runs `module.serve(ready, *arguments)` on an event loop of its own, and ends the process if that ever ends."""
 
     module: str
+    frozen_after = 6.5  # Seconds without an answer.
 
     def __init__(self, site: Site, *arguments: object) -> None:
         configure_logging()
@@ -79,6 +94,11 @@ class Role:
         if time.monotonic() - self._pulse > _LONGEST_TURN:
             raise Unavailable(f"Its event loop has been stuck for {_LONGEST_TURN} seconds.")
         return self._address if self._is_ready.wait(timeout=1) else None
+
+    def pulse(self) -> str | None:
+        """The same after a while, so that whoever watches always has a call open, which fails if this process dies."""
+        time.sleep(_PULSE)
+        return self.address()
 
     async def _with_pulse(self, serving: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(serving)
@@ -105,10 +125,11 @@ class Triggerer(Role):
 
 
 class Dispatcher(Role):
-    module = "rayflow_actors.dispatcher"
+    module = "rayflow_actors.dispatcher.service"
+    frozen_after = 30  # To replace it ends every running task.
 
-    def hold(self, path: str, reference: list[Any], size: int) -> None:
-        self._implementation.shelf.put(path, reference, size)
+    def hold(self, path: str, reference: list[Any], size: int, dag_id: str) -> None:
+        self._implementation.shelf.put(path, reference, size, dag_id)
 
     def held(self, path: str) -> Any:
         return self._implementation.shelf.get(path)
@@ -125,17 +146,42 @@ def _run_or_die(serving: Coroutine[Any, Any, None]) -> None:
     os._exit(1)
 
 
-def ensure(role: type[Role], name: str, site: Site, *arguments: object) -> ActorHandle[Any]:
-    """The actor with this name, started if there is none."""
+def ensure(
+    role: type[Role], name: str, site: Site, *arguments: object, is_first_start: bool = False
+) -> ActorHandle[Any]:
+    """The actor with this name, started if there is none. At the first start of a new Ray, any process will do."""
     # Not `max_restarts`: Ray's memory monitor would then kill the control plane before the task that eats the memory.
     options = {
         "name": name,
         "get_if_exists": True,
         "lifetime": "detached",
         "num_cpus": 0,
-        "scheduling_strategy": NodeAffinitySchedulingStrategy(site.control_node, soft=True),
+        "max_concurrency": 4,  # A pulse takes up a thread.
+        "scheduling_strategy": NodeAffinitySchedulingStrategy(site.control_node, soft=False),
+        "runtime_env": None if is_first_start or role is Triggerer else _OWN_PROCESSES,
     }
     return cast(ActorHandle[Any], ray.remote(role).options(**options).remote(site, *arguments))
+
+
+def _prepare_spare() -> None:
+    importlib.import_module(Shard.module)
+
+
+def keep_spare(site: Site) -> None:
+    """Leave an idle process that has imported a shard's code. To start one takes most of a replacement's time."""
+    there = NodeAffinitySchedulingStrategy(site.control_node, soft=False)
+    ray.remote(_prepare_spare).options(num_cpus=0, runtime_env=_OWN_PROCESSES, scheduling_strategy=there).remote()
+
+
+def control_actors() -> list[str]:
+    """The names of those of any crew. Tasks may have named actors of their own beside them."""
+    names = cast(list[str], ray.util.list_named_actors())
+    return [name for name in names if _CONTROL_NAME.fullmatch(name)]
+
+
+def predecessors(crew: Crew) -> list[str]:
+    """The names of other crews' dispatchers."""
+    return [name for name in control_actors() if name.startswith(DISPATCHER) and name != crew.name(DISPATCHER)]
 
 
 def address_of(find: Callable[[], ActorHandle[Any]]) -> str:

@@ -84,6 +84,10 @@ class PoolsChanged(Request[None], frozen=True, kw_only=True):
     pass
 
 
+class OrdersChanged(Request[None], frozen=True, kw_only=True):
+    """A drain has begun or ended."""
+
+
 class LaneUse(Message, frozen=True, kw_only=True):
     """Tasks that each hold the same while they run."""
 
@@ -103,6 +107,7 @@ class ShardStatus(Message, frozen=True, kw_only=True):
     runs: int
     busy_workers: int
     queued: int
+    is_draining: bool = False
     stalled: str | None = None  # Why work that is due and has room does not start.
     lanes: list[LaneUse] = []
     capacity: dict[str, float] = {}  # The whole cluster's, under Ray's names, such as "CPU" and "GPU".

@@ -22,93 +22,117 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-INTERVAL = 0.25
-# Looks, not seconds: when the whole machine stalls, the watcher misses them too.
-_FROZEN_AFTER = 28
-_STARTING_AFTER = 480
+_LOOK = 1.0
+_STARTING_SECONDS = 120
+_GUESTS_EVERY = 5
+_SPARE_EVERY = 300
 
 
 class Member:
+    """One question to it is always open, so that its death is known at once."""
+
     def __init__(self, role: type[cluster.Role], name: str, site: cluster.Site, *arguments: object) -> None:
         self.name = name
         self.is_ready = False
         self.false_starts, self.last_cause = 0, ""  # Deaths in a row before it was ready.
-        self._start: Callable[[], ActorHandle[Any]] = lambda: cluster.ensure(role, name, site, *arguments)
+        self._role, self._site, self._arguments = role, site, arguments
         self._actor: ActorHandle[Any] | None = None
         self._question: ray.ObjectRef[str | None] | None = None
-        self._silent_looks = 0
+        self._silence = 0.0
 
     def is_wanted(self) -> bool:
         return True
 
-    def ask(self) -> "ray.ObjectRef[str | None]":
-        self._actor = self._actor or self._start()
-        self._question = self._question or self._actor.address.remote()
+    def ask(self, *, is_first_start: bool) -> "ray.ObjectRef[str | None]":
+        if self._actor is None:
+            name = self._site.crew.name(self.name)
+            self._actor = cluster.ensure(self._role, name, self._site, *self._arguments, is_first_start=is_first_start)
+        if self._question is None:
+            self._question = (self._actor.pulse if self.is_ready else self._actor.address).remote()
         return self._question
 
-    def hear(self, has_answered: bool) -> None:
+    def hear(self, has_answered: bool, waited: float) -> None:
         assert self._actor and self._question
         if not has_answered:
-            self._silent_looks += 1
-            if self._silent_looks > (_FROZEN_AFTER if self.is_ready else _STARTING_AFTER):
+            self._silence += waited
+            if self._silence > (self._role.frozen_after if self.is_ready else _STARTING_SECONDS):
                 self._replace("it does not answer")
             return
         try:
             self.is_ready = ray.get(self._question) is not None
-            self._question, self._silent_looks = None, 0
+            self._question, self._silence = None, 0
         except RayError as error:
             self._replace(str(error))
 
     def _replace(self, cause: str) -> None:
         assert self._actor
-        log.warning("Replacing %s: %s", self.name, cause.partition("\n")[0])
+        self._complain(cause.partition("\n")[0])
         self.false_starts = 0 if self.is_ready else self.false_starts + 1
         self.last_cause = cause
         ray.kill(self._actor)
         self._actor = self._question = None
-        self.is_ready, self._silent_looks = False, 0
+        self.is_ready, self._silence = False, 0
+        time.sleep(min(0.1 * self.false_starts, 2))
+
+    def _complain(self, cause: str) -> None:
+        log.warning("Replacing %s: %s", self.name, cause)
 
 
 class Guest(Member):
-    """It is started by whoever first needs it, and again by them once it has been killed here."""
+    """It is not started here, only ended if it freezes. Whoever needs it starts it again."""
+
+    _next_search = 0.0
 
     def is_wanted(self) -> bool:
-        with suppress(ValueError):
-            self._actor = self._actor or ray.get_actor(self.name)
+        if self._actor is None and time.monotonic() > self._next_search:
+            self._next_search = time.monotonic() + _GUESTS_EVERY
+            with suppress(ValueError):
+                self._actor = ray.get_actor(self.name)
         return self._actor is not None
+
+    def _complain(self, cause: str) -> None:
+        log.info("%s has ended.", self.name)
 
 
 class Keeper:
-    def __init__(self, members: Sequence[Member]) -> None:
+    def __init__(self, members: Sequence[Member], *, is_first_start: bool = False) -> None:
         self._members = members
+        self._is_first_start = is_first_start
 
-    def look(self, patience: float) -> bool:
-        """Start whoever is missing, and tell whether all are ready."""
+    def look(self, patience: float = _LOOK) -> bool:
+        """Start whoever is missing, wait for one to answer or die, and tell whether all are ready."""
         members = [member for member in self._members if member.is_wanted()]
-        questions = [member.ask() for member in members]
-        answered, _ = ray.wait(questions, num_returns=len(questions), timeout=patience)
+        questions = [member.ask(is_first_start=self._is_first_start) for member in members]
+        self._is_first_start = False
+        began = time.monotonic()
+        ray.wait(questions, timeout=patience)
+        answered, _ = ray.wait(questions, num_returns=len(questions), timeout=0)
+        waited = min(time.monotonic() - began, patience)  # When the whole machine stalls, that is nobody's silence.
         for member, question in zip(members, questions, strict=True):
-            member.hear(question in answered)
+            member.hear(question in answered, waited)
         return all(member.is_ready for member in members)
 
 
-def crew(site: cluster.Site, settings: "Settings", *, on_demand: bool) -> list[Member]:
-    """The control actors. For one run there is a single shard. Shards start the triggerer when they need it."""
-    shards, since = (1, datetime.now(UTC)) if on_demand else (settings.shards, None)
+def members(site: cluster.Site, settings: "Settings", *, on_demand: bool) -> list[Member]:
+    """The control actors. Shards start the triggerer when they need it."""
+    since = datetime.now(UTC) if on_demand else None
     return [
-        *(Member(cluster.Shard, cluster.shard_name(i), site, settings, i, shards, since) for i in range(shards)),
+        *(Member(cluster.Shard, cluster.shard_name(i), site, settings, i, since) for i in range(site.crew.shards)),
         Member(cluster.Dispatcher, cluster.DISPATCHER, site),
-        Guest(cluster.Triggerer, cluster.TRIGGERER, site),
+        Guest(cluster.Triggerer, site.crew.name(cluster.TRIGGERER), site),
+        *(Guest(cluster.Dispatcher, name, site) for name in cluster.predecessors(site.crew)),
     ]
 
 
 async def serve(ready: Callable[[str], None], site: cluster.Site, settings: "Settings") -> None:
-    keeper = Keeper(crew(site, settings, on_demand=False))
-    ready(cluster.own_host())
-
     def keep() -> None:
+        keeper, spare_due = Keeper(members(site, settings, on_demand=False)), 0.0
         while True:
-            keeper.look(patience=0.05)
-            time.sleep(INTERVAL - 0.05)
+            if not keeper.look(patience=0.5):
+                spare_due = 0
+            elif not site.is_fixed and time.monotonic() > spare_due:
+                cluster.keep_spare(site)
+                spare_due = time.monotonic() + _SPARE_EVERY
 
+    ready(cluster.own_host())
     await asyncio.to_thread(keep)

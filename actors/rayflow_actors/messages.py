@@ -32,6 +32,7 @@ class Work(Struct, frozen=True, array_like=True):
     token: str
     log: LogPlace
     order: Assignment | Job
+    dag_id: str
 
 
 class Report(Struct, frozen=True, array_like=True):
@@ -70,6 +71,8 @@ class Hello(Request[None], frozen=True, kw_only=True):
 class Employed(Request[None], frozen=True, kw_only=True):
     """The reply to `Welcome`. The dispatcher says `Gone` of each of these workers that is, or that is not its own."""
 
+    shard: int
+    shards: int
     workers: list[str]
     runs: list[int]  # The keys of those that have not ended.
 
@@ -142,6 +145,22 @@ class CannotStart(Request[None], frozen=True, kw_only=True):
 
     lane: Lane
     cause: str
+
+
+# A dispatcher and its successor, which also passes on `Kill`, `RunEnded` and `Employed`
+
+
+class Retire(Request[None], frozen=True, kw_only=True):
+    """The answer follows a `Bequeathed`."""
+
+
+class Bequeathed(Request[None], frozen=True, kw_only=True):
+    workers: dict[str, tuple[Lane, Seat]]
+
+
+class Left(Request[None], frozen=True, kw_only=True):
+    worker_id: str
+    death: Gone | None  # None if it returned.
 
 
 # Shard and triggerer

@@ -16,7 +16,7 @@ from rayflow.protocol.work import Fired
 from rayflow.runtime.triggers import TriggerHost
 from rayflow_actors import cluster, wire
 from rayflow_actors.messages import TriggerFired, Unwatch, Watch
-from rayflow_actors.worker.link import AttemptLink, ShardLines
+from rayflow_actors.worker.link import AttemptLink, lines_to
 from rayflow_storage.files import Files
 from rayflow_storage.snapshots import Checkouts
 
@@ -40,7 +40,6 @@ class Triggerer:
         self._loop = asyncio.get_running_loop()
         self._running: dict[str, _Running] = {}
         self._peers: dict[int, wire.Peer] = {}
-        self._lines: dict[int, ShardLines] = {}
         self._numbers = itertools.count(time.time_ns() // 1000)
         self._reports: set[asyncio.Task[None]] = set()
 
@@ -65,7 +64,7 @@ class Triggerer:
     def _watch(self, order: Watch) -> None:
         if order.key not in self._running:
             self._running[order.key] = _Running(order)
-            lines = self._lines.setdefault(order.shard, ShardLines(self._site, order.shard))
+            lines = lines_to(self._site.crew, order.shard)
 
             def emit(fired: Fired) -> None:
                 self._loop.call_soon_threadsafe(self._fired, order.key, fired)

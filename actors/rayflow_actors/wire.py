@@ -10,7 +10,9 @@ import itertools
 import logging
 import socket
 import struct
+import sys
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any, Protocol, cast, get_args
 
@@ -78,6 +80,14 @@ def _split(address: str) -> tuple[str, int]:
     return host, int(port)
 
 
+def _keep_alive(connection: socket.socket) -> None:
+    """Have it break after a minute without a sign of the other host, which is about when Ray gives up a node."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+    if sys.platform == "linux":
+        for option, value in (socket.TCP_KEEPIDLE, 20), (socket.TCP_KEEPINTVL, 5), (socket.TCP_KEEPCNT, 8):
+            connection.setsockopt(socket.IPPROTO_TCP, option, value)
+
+
 class Disconnected(errors.Unavailable):
     """The other side may or may not have acted on the request."""
 
@@ -92,7 +102,7 @@ class Line:
         except OSError as error:
             raise errors.Unavailable(f"Nothing answers at {address}: {error}") from error
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        _keep_alive(self._socket)
         self._socket.settimeout(timeout)
         self._reader = self._socket.makefile("rb")
         self._address = address
@@ -123,6 +133,16 @@ class Line:
         finally:
             self._socket.settimeout(timeout)
         return False
+
+    def wait_for_hang_up(self) -> None:
+        with suppress(OSError):
+            self._reader.read(1)
+        self.close()
+
+    def hang_up(self) -> None:
+        """For another thread than the one that waits."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self.is_open = False
@@ -194,6 +214,7 @@ class Peer(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        _keep_alive(transport.get_extra_info("socket"))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()

@@ -54,6 +54,9 @@ class Admission(Generic[Item]):
     def length(self, lane: Lane) -> int:
         return self._lengths[lane]
 
+    def lanes(self) -> list[Lane]:
+        return list(self._lengths)
+
     def total(self) -> int:
         return self._lengths.total()
 

@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rayflow.rules.lanes import Lane
 
@@ -41,10 +41,8 @@ def backfill_limits(claims: Iterable["Claim"], capacity: Amounts) -> dict[str, i
     return limits
 
 
-def impossible(
-    lane: Lane, nodes: Collection[Amounts], pools: Mapping[str, int], teams: Mapping[str, str] | None = None
-) -> str | None:
-    """Why the lane could not get a worker even if nothing else ran. `teams` own pools."""
+def refusal(lane: Lane, pools: Mapping[str, int], teams: Mapping[str, str] | None) -> str | None:
+    """Why its pools would never give the lane a worker. `teams` own pools."""
     for name, slots in lane.pools:
         if name not in pools:
             return f"there is no pool {name!r} (add it with `rayflow pools set`, or in rayflow.toml)"
@@ -52,9 +50,20 @@ def impossible(
             return f"pool {name!r} belongs to team {teams[name]!r}, and the DAG does not"
         if 0 <= pools[name] < slots:
             return f"it needs {slots} of the slots of pool {name!r}, which has {pools[name]}"
+    return None
+
+
+def impossible(
+    lane: Lane, nodes: Collection[Amounts], pools: Mapping[str, int], teams: Mapping[str, str] | None = None
+) -> str | None:
+    """Why the lane could not get a worker even if nothing else ran."""
+    if refused := refusal(lane, pools, teams):
+        return refused
     wanted = node_needs(lane)
     if any(all(node.get(name, 0) >= amount for name, amount in wanted.items()) for node in nodes):
         return None
+    if not nodes:
+        return "no node that runs tasks is up"
     lacking = {name: amount for name, amount in wanted.items() if all(node.get(name, 0) < amount for node in nodes)}
     return "no node has " + " and ".join(_describe(name, amount) for name, amount in (lacking or wanted).items())
 
@@ -149,6 +158,13 @@ def share_out(claims: Sequence[Claim], capacity: Amounts) -> dict[Claim, Share]:
     for claim, share in shares.items():
         share.must_shrink = claim.held > share.target and not contested.isdisjoint(claim.needs)
     return shares
+
+
+def held_back(claims: Sequence[Claim], limits: Amounts, most: int) -> dict[Claim, int]:
+    """How many more workers each claim would get with nodes enough, up to `most`. `limits` are pools' and queues'."""
+    unbounded = {claim: replace(claim, wanted=min(claim.wanted, claim.held + most), most=None) for claim in claims}
+    due = share_out(list(unbounded.values()), limits)
+    return {claim: max(0, due[copy].target - claim.held) for claim, copy in unbounded.items()}
 
 
 def _take(stock: dict[str, int], wanted: Amounts) -> str | None:

@@ -23,6 +23,8 @@ def route_logging() -> None:
     if not logging.root.handlers:
         handler = _ToStandardOutput()
         handler.setFormatter(logging.Formatter("%(levelname)s - %(message)s"))
+        # Rayflow's own storage is reached from that thread, and what its libraries chat about is not the task's.
+        handler.addFilter(lambda record: record.levelno > logging.INFO or record.threadName != "fsspecIO")
         logging.root.addHandler(handler)
     if logging.root.level > logging.INFO:
         logging.root.setLevel(logging.INFO)

@@ -23,6 +23,10 @@ class Files:
         self.url = url
         self._folder = Path(url.removeprefix("file://")) if url.startswith("file://") or "://" not in url else None
 
+    @property
+    def is_folder(self) -> bool:
+        return self._folder is not None
+
     @cached_property
     def _remote(self) -> tuple[Any, str]:
         import fsspec  # Workers on a local folder never need it.

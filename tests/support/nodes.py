@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from rayflow_actors import local_ray
 from tests.support.cli import REPOSITORY
 from tests.support.processes import Program
@@ -46,6 +48,9 @@ class Nodes:
         command = [sys.executable, "-m", __name__, self._folder, json.dumps(offers)]
         program = self._programs[name] = Program(command, self._logs / f"{name}.log", env, cwd=REPOSITORY)
         program.wait_until(lambda: _READY in program.output, f"node {name}")
+
+    def processes(self, role: str | None = None) -> list[psutil.Process]:
+        return [process for program in self._programs.values() for process in program.processes(role)]
 
     def kill(self, name: str) -> None:
         self._programs.pop(name).kill()

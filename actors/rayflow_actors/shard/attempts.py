@@ -65,7 +65,7 @@ class Attempts:
     def resume(self, live: LiveRun, instance: Instance) -> Attempt:
         order = assignment(instance, live.code, live.info, self._queues.is_probe(instance))
         place = LogPlace(live.row.key, order.task_id, order.map_index, order.try_number, key_in(order.attempt_id))
-        return Attempt(Work(order.attempt_id, place, order), live, instance)
+        return Attempt(Work(order.attempt_id, place, order, live.row.dag_id), live, instance)
 
     def errand(self, row: JobRow, worker_id: str | None) -> Errand:
         if row.worker_id != worker_id:
@@ -75,7 +75,7 @@ class Attempts:
         if isinstance(row.job, TaskCallback):
             whose = row.job.attempt.task_id, row.job.attempt.map_index, row.job.attempt.try_number
         place = LogPlace(row.run_key or 0, *whose, stream=row.key + row.crashes)
-        return Errand(Work(f"{row.key:016x}{worker_id}", place, row.job), row)
+        return Errand(Work(f"{row.key:016x}{worker_id}", place, row.job, row.dag_id), row)
 
     def caller(self, duty: Attempt | Errand) -> Caller:
         order, run_key = duty.work.order, duty.work.log.run_key

@@ -29,6 +29,7 @@ from rayflow_actors.shard.waits import Waits
 from rayflow_actors.shard.workers import Workers
 from rayflow_actors.wire import Call
 from rayflow_storage import asset_events, instances, jobs, pools, runs, xcoms
+from rayflow_storage import orders as standing_orders
 from rayflow_storage.ownership import Ownership
 
 # Ten thousand DAGs may be due in the same second, and workers should not wait for them all.
@@ -106,11 +107,13 @@ class Scheduler:
             commands.PostAssetEvent: lambda post: assets.publish(desk, post.event),
             commands.DagsChanged: self._dags_changed,
             commands.PoolsChanged: lambda _: self._tell_pools(),
+            commands.OrdersChanged: lambda _: self._read_orders(),
             commands.CloseIfIdle: lambda _: self._close_if_idle(),
         }
 
     def load(self) -> None:
         desk = self.desk
+        self._read_orders()
         for row in runs.unfinished(desk.connection, desk.partitions):
             if desk.on_demand is None or row.queued_at >= desk.on_demand:
                 self.runs.restore(row)
@@ -229,7 +232,10 @@ class Scheduler:
     def _welcome(self, news: messages.Welcome) -> None:
         self.workers.welcome(news)
         keys = [live.row.key for dag in self.runs.dags.values() for live in dag.runs.values()]
-        self.desk.tell(cluster.DISPATCHER, messages.Employed(workers=self.workers.busy, runs=keys))
+        employed = messages.Employed(
+            shard=self.desk.shard, shards=self.desk.shards, workers=self.workers.busy, runs=keys
+        )
+        self.desk.tell(cluster.DISPATCHER, employed)
 
     def _see_capacity(self, news: messages.Capacity) -> None:
         self.workers.capacity, self.attempts.nodes = news.resources, news.nodes
@@ -255,6 +261,10 @@ class Scheduler:
         desk = self.desk
         dag_ids = news.dag_ids or asset_events.dags_with_deliveries(desk.connection, desk.partitions)
         desk.to_review |= dict.fromkeys(filter(desk.owns, dag_ids))
+
+    def _read_orders(self) -> None:
+        found = None if self.desk.on_demand else standing_orders.read(self.desk.connection)
+        self.workers.drain(found is not None and found.state != "running")
 
     def _tell_pools(self) -> None:
         slots, teams = pools.slots(self.desk.connection), Ownership.read(self.desk.connection).pools

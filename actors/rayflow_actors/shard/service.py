@@ -10,7 +10,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-import ray
 from sqlalchemy.exc import DBAPIError, StatementError
 
 from rayflow.errors import BadInput, NotFound, RayflowError, Stale, Unavailable
@@ -119,6 +118,7 @@ class Term:
             runs=sum(len(dag.runs) for dag in scheduler.runs.dags.values()),
             busy_workers=len(scheduler.workers.busy),
             queued=scheduler.queues.admission.total(),
+            is_draining=scheduler.workers.is_draining,
             stalled=scheduler.workers.stalled() or self._overdue(),
             lanes=scheduler.workers.uses(),
             capacity=scheduler.workers.capacity,
@@ -162,9 +162,9 @@ class Term:
         self._tethers[name].tell(request)
 
     def _tether(self, name: str, greet: Callable[[], None]) -> None:
-        find: Callable[[], Any] = partial(ray.get_actor, name)
+        find: Callable[[], Any] = partial(self._site.actor, name)
         if name == cluster.TRIGGERER:
-            find = partial(cluster.ensure, cluster.Triggerer, name, self._site)
+            find = partial(cluster.ensure, cluster.Triggerer, self._site.crew.name(name), self._site)
 
         def on_connect() -> None:
             self._guarded(greet)
@@ -247,7 +247,6 @@ async def serve(
     site: cluster.Site,
     settings: Settings,
     shard: int,
-    shards: int,
     on_demand: datetime | None,
 ) -> None:
     # A big run is hundreds of thousands of long-lived objects, which frequent collections would only walk again.
@@ -258,7 +257,7 @@ async def serve(
     _, address = await wire.listen(cluster.own_host(), site.secret, door)
     blame = Blame()
     make_desk = partial(Desk, settings=settings, on_demand=on_demand, set_aside=blame.set_aside)
-    complaint = ""
+    complaint, shards = "", site.crew.shards
     while True:
         term = None
         try:

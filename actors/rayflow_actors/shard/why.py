@@ -68,6 +68,8 @@ def _in_queue(live: LiveRun, instance: Instance, queues: Queues, workers: Worker
     ticket = queues.ticket(instance)
     if ticket and (gate := ticket.parked_at):
         return f"{gate.name} is {gate.limit}", gate.limit <= 0
+    if workers.is_draining:
+        return "Rayflow is drained (`rayflow resume` ends that)", False
     allowance = workers.allowances.get(queues.lane(live, instance))
     if allowance and allowance.reason:
         return allowance.reason, allowance.stuck

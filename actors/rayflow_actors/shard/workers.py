@@ -56,6 +56,7 @@ class Workers:
     def __init__(self, desk: Desk, queues: Queues, jobs: Jobs, attempts: Attempts) -> None:
         self.allowances: dict[Lane, Allowance] = {}
         self.capacity: dict[str, float] = {}
+        self.is_draining = False
         self._desk, self._queues, self._jobs, self._attempts = desk, queues, jobs, attempts
         self._workers: dict[str, Worker] = {}
         self._by_token: dict[str, Worker] = {}
@@ -222,6 +223,11 @@ class Workers:
             if not worker.id.startswith(news.generation):
                 self._send_home(worker)
 
+    def drain(self, is_draining: bool) -> None:
+        """While it drains, no attempt starts. Callbacks do."""
+        self.is_draining = is_draining
+        self._changed.update(self._demands, self._idle, self._queues.admission.lanes())
+
     def greet_dispatcher(self) -> None:
         self.allowances.clear()
         self._in_the_way = frozenset()
@@ -258,6 +264,9 @@ class Workers:
             while idle and (job := self._jobs.take()):
                 worker = next(reversed(idle))
                 self._hand_over(worker, self._attempts.errand(job, worker.id), worker.waiting)
+        elif self.is_draining:
+            for worker in list(idle):
+                self._send_home(worker)
         else:
             self._match_tasks(lane, idle)
         until = now() + (timedelta(seconds=self._desk.settings.warm_idle) if lane.warm else LINGER)
@@ -314,7 +323,7 @@ class Workers:
 
     def _demand(self, lane: Lane) -> Demand:
         admission = self._queues.admission
-        queued = self._jobs.ready() if lane == JOBS else admission.length(lane)
+        queued = self._jobs.ready() if lane == JOBS else 0 if self.is_draining else admission.length(lane)
         wanted = self._present[lane] - len(self._idle.get(lane, ())) + queued
         if wanted > 2 * self._present[lane] + 64:
             wanted = 1 << (wanted.bit_length() - 1)  # Far more than it can get, so the exact number is no news either.

@@ -13,7 +13,6 @@ from ray.cloudpickle import cloudpickle
 from ray.remote_function import RemoteFunction
 
 from rayflow.runtime import usercode
-from rayflow_actors import cluster
 
 
 class NestedRay:
@@ -21,6 +20,7 @@ class NestedRay:
 
     def __init__(self) -> None:
         self.worker_id: str | None = None  # Between shifts, Ray may lend the process to another task's children.
+        self.dispatcher = ""  # The name of the one that owns the shift.
         self.was_used = False
         # Ray is running here already, and a task that shut it down would end its own worker.
         ray.init = partial(ray.init, ignore_reinit_error=True)
@@ -41,7 +41,7 @@ class NestedRay:
             if self.worker_id and os.getpid() == self._pid and (is_group or not self.was_used):
                 self.was_used = True
                 group = started.id.binary() if is_group else None
-                ray.get(ray.get_actor(cluster.DISPATCHER).uses_ray.remote(self.worker_id, group))
+                ray.get(ray.get_actor(self.dispatcher).uses_ray.remote(self.worker_id, group))
             return started
 
         return noticed

@@ -28,6 +28,7 @@ class Parcel(NamedTuple):
 
     path: str
     size: int
+    dag_id: str
 
 
 class Retiring(NamedTuple):
@@ -42,16 +43,28 @@ class Remains(NamedTuple):
 
     output: list[LogChunk]
     was_killed_for_memory: bool = False
+    node_is_gone: bool = False
+
+
+class Posting(NamedTuple):
+    """What a worker is told as it starts."""
+
+    worker_id: str
+    lane: Lane
+    shard: int
+    shard_address: str
+    dispatcher_address: str
+    barred: frozenset[str]  # Nodes on which it must not work, should Ray put it there.
 
 
 def values_folder(run_key: int) -> str:
     return f"xcoms/{run_key}/"
 
 
-def task(site: Site, worker_id: str, lane: Lane, shard: int, address: str) -> Iterator[object]:
+def task(site: Site, posting: Posting) -> Iterator[object]:
     from rayflow_actors.worker.shift import work_a_shift
 
-    yield from work_a_shift(site, worker_id, lane, shard, address)
+    yield from work_a_shift(site, posting)
 
 
 def exit_after_return() -> None:
@@ -126,10 +139,12 @@ async def salvage(site: Site, worker_id: str, node: str | None) -> Remains:
     alive = [each["NodeID"] for each in await asyncio.to_thread(ray.nodes) if each["Alive"]]
     places = [NodeAffinitySchedulingStrategy(each, soft=False) for each in alive if node in (None, each)]
     asked = [_examine_there.options(scheduling_strategy=place).remote(site, worker_id) for place in places]
+    has_answered = False
     with suppress(TimeoutError):
         for answer in asyncio.as_completed(asked, timeout=_SALVAGE_SECONDS):
             with suppress(RayError):
                 found: Remains | None = await answer
                 if found:
                     return found
-    return Remains([])
+                has_answered = True
+    return Remains([], node_is_gone=node is not None and not has_answered)

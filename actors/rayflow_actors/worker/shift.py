@@ -15,16 +15,16 @@ from msgspec.structs import replace
 
 from rayflow.errors import BadInput
 from rayflow.protocol.work import Assignment, Failed, JobResult, Outcome
-from rayflow.rules.lanes import Lane
 from rayflow.rules.placement import Seat
 from rayflow.runtime.runner import Runner
-from rayflow_actors.cluster import Site
+from rayflow_actors.cluster import DISPATCHER, Site
 from rayflow_actors.messages import CheckIn, Next, Report, Work
-from rayflow_actors.worker.link import AttemptLink, ShardLines
+from rayflow_actors.worker.lifeline import Lifeline
+from rayflow_actors.worker.link import AttemptLink, Route
 from rayflow_actors.worker.nested import NestedRay
 from rayflow_actors.worker.output import Spool, spool_path
 from rayflow_actors.worker.remains import MARK, end_offspring
-from rayflow_actors.worker.remote import Retiring, exit_after_return
+from rayflow_actors.worker.remote import Posting, Retiring, exit_after_return
 from rayflow_actors.worker.spill import ObjectSpill, forget_dispatcher, forget_shared
 from rayflow_storage.files import Files
 from rayflow_storage.snapshots import Checkouts
@@ -42,7 +42,6 @@ class _Process:
         self.ray = NestedRay()
         self.files = Files(site.storage_url)
         self.runner = Runner(Checkouts(self.files, site.node_folder / "code", hold=4))
-        self.lines: dict[int, ShardLines] = {}
         self.is_working = self.is_doomed = False
         # Ray's own handler raises SystemExit, which would pass for the task's failure and leave the worker going.
         signal.signal(signal.SIGTERM, self._terminate)
@@ -58,28 +57,31 @@ class _Process:
 _process: _Process | None = None
 
 
-def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: str) -> Iterator[object]:
+def work_a_shift(site: Site, posting: Posting) -> Iterator[object]:
     """What it yields goes to the dispatcher."""
     global _process
     seat = Seat(ray.get_runtime_context().get_node_id(), socket.gethostname(), tuple(map(str, ray.get_gpu_ids())))
+    if seat.node in posting.barred:
+        return time.sleep(0.2)  # Its own node has gone, which the dispatcher is about to learn.
+    worker_id, lane = posting.worker_id, posting.lane
     if not lane.num_gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray would leave it all of the node's.
     os.environ[MARK] = worker_id
     process = _process = _process or _Process(site)
-    process.ray.worker_id = worker_id
-    lines = process.lines.setdefault(shard, ShardLines(site, shard))
-    lines.address = address
+    process.ray.worker_id, process.ray.dispatcher = worker_id, site.crew.name(DISPATCHER)
+    lines = Route(site.crew, posting.shard, posting.shard_address)
+    lifeline = None if site.is_fixed else Lifeline(posting.dispatcher_address, site.secret, partial(_retire, 1))
     spool = Spool(spool_path(site.node_folder, worker_id), process.files)
     spool.capture()
     attendant = _Attendant(worker_id, lines, spool, process.runner)
     ask = partial(Next, worker_id=worker_id, lane=lane, seat=seat)
     is_spent = has_yielded = False
     try:
-        work = lines.call(ask())
+        work = lines.next(ask())
         while work:
             spool.begin(work.log)
             attendant.attend(work)
-            spill = ObjectSpill(process.files, work, process_ends=lane.isolated)
+            spill = ObjectSpill(site.crew, process.files, work, process_ends=lane.isolated)
             process.is_working = True
             result = _do(work, process, lines, spill)
             process.is_working = False
@@ -101,6 +103,8 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
                 forget_shared()
     finally:
         process.ray.worker_id = None
+        if lifeline:
+            lifeline.let_go()
         attendant.close()
         spool.release()
         forget_shared()
@@ -114,21 +118,21 @@ def work_a_shift(site: Site, worker_id: str, lane: Lane, shard: int, address: st
         exit_after_return()
 
 
-def _do(work: Work, process: _Process, lines: ShardLines, spill: ObjectSpill) -> Outcome | JobResult:
+def _do(work: Work, process: _Process, lines: Route, spill: ObjectSpill) -> Outcome | JobResult:
     link = AttemptLink(lines, work.token, spill.settle)
     if isinstance(work.order, Assignment):
         return process.runner.run(work.order, link, spill)
     return process.runner.run_job(work.order, link, spill)
 
 
-def _hand_in(lines: ShardLines, request: Next) -> Work | None:
+def _hand_in(lines: Route, request: Next) -> Work | None:
     try:
-        return lines.call(request)
+        return lines.next(request)
     except (BadInput, UnicodeError, TypeError, OverflowError) as error:  # It cannot be encoded, or stored.
         assert request.report
         problem = f"The outcome cannot be recorded: {error}".encode(errors="replace").decode()
         result = JobResult(error=problem) if isinstance(request.report.result, JobResult) else Failed(error=problem)
-        return lines.call(replace(request, report=replace(request.report, result=result)))
+        return lines.next(replace(request, report=replace(request.report, result=result)))
 
 
 def _retire(code: int) -> None:
@@ -139,7 +143,7 @@ def _retire(code: int) -> None:
 class _Attendant:
     """A thread beside work that takes a while: it sends the output so far, and hears when the work must stop."""
 
-    def __init__(self, worker_id: str, lines: ShardLines, spool: Spool, runner: Runner) -> None:
+    def __init__(self, worker_id: str, lines: Route, spool: Spool, runner: Runner) -> None:
         self._worker_id, self._lines, self._spool, self._runner = worker_id, lines, spool, runner
         self._lock = threading.Lock()  # Held to touch the spool or the runner, so that neither has moved on.
         self._work: Work | None = None

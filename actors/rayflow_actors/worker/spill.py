@@ -14,6 +14,7 @@ from ray.exceptions import RayError
 from rayflow.protocol.requests import Keep, ScratchLost
 from rayflow.rules import scratch
 from rayflow_actors import cluster
+from rayflow_actors.crews import Crew
 from rayflow_actors.messages import Work
 from rayflow_actors.worker.remote import Parcel, values_folder
 from rayflow_storage.files import Files
@@ -32,7 +33,8 @@ class ObjectSpill:
     value that must outlive this process is yielded, which can only be done once the attempt has ended.
     """
 
-    def __init__(self, files: Files, work: Work, *, process_ends: bool) -> None:
+    def __init__(self, crew: Crew, files: Files, work: Work, *, process_ends: bool) -> None:
+        self._crew = crew
         self._files = files
         self._work = work
         self._process_ends = process_ends
@@ -55,7 +57,7 @@ class ObjectSpill:
         with ThreadPoolExecutor(1) as beside:
             durable = beside.submit(self._files.write, path, frames)
             try:
-                reference = _share(path, frames)
+                reference = self._share(path, frames)
                 if self._process_ends:
                     self._owned[path] = reference
             except (RayError, ValueError) as error:
@@ -63,11 +65,16 @@ class ObjectSpill:
             durable.result()
         return path
 
+    def _share(self, path: str, frames: Frames) -> Any:
+        reference, keeper = ray.put(_buffers(frames)), _dispatcher(self._crew.name(cluster.DISPATCHER))
+        ray.get(keeper.hold.remote(path, [reference], sum(map(len, frames)), self._work.dag_id), timeout=_FETCH_SECONDS)
+        return reference
+
     def settle(self) -> None:
         """Store the scratch values now: the task is about to tell of them, and then goes on and may change them."""
         while self._borrowed:
             path, frames = self._borrowed.popitem()
-            self._owned[path] = _share(path, frames)
+            self._owned[path] = self._share(path, frames)
 
     @property
     def has_values_to_hand_over(self) -> bool:
@@ -78,12 +85,12 @@ class ObjectSpill:
         while self.has_values_to_hand_over:
             path, frames = self._borrowed.popitem() if self._borrowed else self._owned.popitem()
             frames = _views(ray.get(frames)) if isinstance(frames, ray.ObjectRef) else frames
-            yield Parcel(path, sum(map(len, frames)))
+            yield Parcel(path, sum(map(len, frames)), self._work.dag_id)
             yield _buffers(frames)
             yield None
 
     def read(self, path: str, start: int = 0, end: int | None = None, /) -> memoryview:
-        frames = _views(self._borrowed[path]) if path in self._borrowed else _shared(path)
+        frames = _views(self._borrowed[path]) if path in self._borrowed else _shared(self._crew, path)
         if frames is None:
             return memoryview(self._files.read(path, start, end))
         parts = []
@@ -114,26 +121,27 @@ def _views(frames: Sequence[Any]) -> list[memoryview]:
     return [memoryview(frame).toreadonly() for frame in frames]
 
 
-def _share(path: str, frames: Frames) -> Any:
-    reference = ray.put(_buffers(frames))
-    ray.get(_dispatcher().hold.remote(path, [reference], sum(map(len, frames))), timeout=_FETCH_SECONDS)
-    return reference
-
-
 @lru_cache(maxsize=4)  # The instances of a mapped task each read a little of the same value.
-def _shared(path: str) -> list[memoryview] | None:
+def _shared(crew: Crew, path: str) -> list[memoryview] | None:
     is_scratch = scratch.origin(path) is not None
     timeout = None if is_scratch else _FETCH_SECONDS  # With no other copy, a slow transfer is worth waiting for.
-    try:
-        if held := ray.get(_dispatcher().held.remote(path), timeout=timeout):
-            return _views(ray.get(held[0], timeout=timeout))
-    except (RayError, ValueError) as error:  # Its producer's process or node has gone.
-        log.log(logging.WARNING if is_scratch else logging.DEBUG, "%s is not in the object store: %s", path, error)
+    for keeper in _keepers(crew, is_scratch):
+        try:
+            if held := ray.get(_dispatcher(keeper).held.remote(path), timeout=timeout):
+                return _views(ray.get(held[0], timeout=timeout))
+        except (RayError, ValueError) as error:  # Its producer's process or node has gone.
+            log.log(logging.WARNING if is_scratch else logging.DEBUG, "%s is not in the object store: %s", path, error)
     if is_scratch:
         raise ScratchLost(path)
     return None
 
 
-@lru_cache(maxsize=1)
-def _dispatcher() -> Any:
-    return ray.get_actor(cluster.DISPATCHER)
+def _keepers(crew: Crew, is_scratch: bool) -> Iterator[str]:
+    yield crew.name(cluster.DISPATCHER)
+    if is_scratch:
+        yield from cluster.predecessors(crew)
+
+
+@lru_cache(maxsize=4)
+def _dispatcher(name: str) -> Any:
+    return ray.get_actor(name)

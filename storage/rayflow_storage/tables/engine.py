@@ -16,6 +16,16 @@ lease = Table(
     Column("taken_at", Instant, nullable=False),
 )
 
+# One row.
+orders = Table(
+    "engine_orders",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("state", Text, nullable=False),
+    Column("shards", Integer, nullable=False),
+    Column("configured_shards", Integer, nullable=False),  # The setting, as it was at the last start.
+)
+
 pool = Table(
     "pool",
     metadata,

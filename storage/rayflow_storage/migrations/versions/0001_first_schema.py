@@ -302,6 +302,14 @@ def upgrade() -> None:
     )
     op.create_index("ix_dag_version_spec_digest", "dag_version", ["spec_digest"])
     op.create_table(
+        "engine_orders",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("shards", sa.Integer(), nullable=False),
+        sa.Column("configured_shards", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_engine_orders"),
+    )
+    op.create_table(
         "import_error",
         sa.Column("id", KEY, nullable=False),
         sa.Column("origin", NAME, nullable=False),

@@ -1,17 +1,13 @@
-"""The dispatcher turns the shards' demand into workers.
-
-It submits the remote functions, and so owns them. Ray ends a task whose owner dies, which is why this actor has no
-database and runs no user code: little can go wrong in it. All that it knows, shards tell it again when they connect.
-"""
+"""The dispatcher's process: its connections, and the workers that it starts and sees out."""
 
 import asyncio
 import logging
+import os
 import secrets
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import ray
@@ -20,10 +16,17 @@ from ray import exceptions
 from rayflow.protocol.requests import Request
 from rayflow.rules import placement, slots
 from rayflow.rules.lanes import OWN_LIMITS, Lane
-from rayflow.rules.partitions import PARTITIONS
+from rayflow.rules.partitions import shard_of
 from rayflow_actors import cluster, wire
+from rayflow_actors.dispatcher.beacons import Beacons, Shape
+from rayflow_actors.dispatcher.deaths import explain
+from rayflow_actors.dispatcher.nodes import Nodes
+from rayflow_actors.dispatcher.offspring import Offspring, unmet_demand
+from rayflow_actors.dispatcher.shelf import Shelf
+from rayflow_actors.dispatcher.succession import retire_predecessors
 from rayflow_actors.messages import (
     Allowance,
+    Bequeathed,
     CannotStart,
     Capacity,
     Demand,
@@ -31,14 +34,14 @@ from rayflow_actors.messages import (
     Gone,
     Hello,
     Kill,
+    Left,
     PoolSlots,
+    Retire,
     RunEnded,
     Seated,
     Vacate,
     Welcome,
 )
-from rayflow_actors.offspring import Offspring, unmet_demand
-from rayflow_actors.shelf import Shelf
 from rayflow_actors.worker import remote
 
 log = logging.getLogger(__name__)
@@ -46,7 +49,9 @@ log = logging.getLogger(__name__)
 shelf, offspring = Shelf(), Offspring()
 
 _REMEMBERED_DEATHS = 10_000  # For shards that were away when they happened.
-_INFRASTRUCTURE = (exceptions.NodeDiedError, exceptions.LocalRayletDiedError)
+_MOST_BEACONS = 256  # For each claim. More are lit as nodes arrive.
+_ROLL_CALL_SECONDS = 60
+_NO_SHARD = -1
 
 
 @dataclass(slots=True)
@@ -59,7 +64,8 @@ class _Shard:
 
 @dataclass(slots=True)
 class _Worker:
-    call: Any
+    call: Any  # For one that is inherited, the connection to its owner.
+    lane: Lane
     shard: int
     claim: slots.Claim
     needs: slots.Amounts  # Of its node.
@@ -68,6 +74,8 @@ class _Worker:
 
 class Dispatcher:
     def __init__(self, site: cluster.Site) -> None:
+        self.address = ""
+        self.nodes = Nodes(site, self._nodes_changed)
         self._site = site
         self._generation = secrets.token_hex(4)
         self._shards: dict[int, _Shard] = {}
@@ -75,7 +83,12 @@ class Dispatcher:
         self._claims: dict[tuple[int, Lane], slots.Claim] = {}
         self._workers: dict[str, _Worker] = {}
         self._deaths: OrderedDict[str, Gone] = OrderedDict()
-        self._nodes: dict[str, dict[str, int]] = {}
+        self._successor: wire.Peer | None = None
+        self._predecessors: set[wire.Peer] = set()
+        # Until each shard has named its workers, and those of a dead dispatcher are gone, they may still fill a pool.
+        self._unheard, self._roll_call_ends = set(range(site.crew.shards)), time.monotonic() + _ROLL_CALL_SECONDS
+        self._strays = 0
+        self.is_holding_back = False
         self._pools = PoolSlots(slots={}, teams={})
         self._tasks: set[asyncio.Task[None]] = set()
         self.wanted_by_ray: set[str] = set()
@@ -86,16 +99,16 @@ class Dispatcher:
             case Hello():
                 self._greet(request, call.peer)
             case Employed() if call.peer in self._shard_at:
-                shard, unfinished = self._shard_at[call.peer], set(request.runs)
-                self._account_for(shard, request.workers)
-                shelf.drop_scratch(lambda key: key % PARTITIONS == shard and key not in unfinished)
+                self._account_for(request.shard, request.workers)
+                self._drop_ended(request)
+            case Employed() if call.peer is self._successor:
+                self._drop_ended(request)
             case Seated(worker_id=worker_id) if worker_id in self._workers:
                 self._workers[worker_id].seat = request.seat
-                if len(self._nodes) > 1 or request.seat.gpus:
+                if len(self.nodes.usable) > 1 or request.seat.gpus:
                     self.changed.set()
             case Demand(lane=lane) if call.peer in self._shard_at:
-                key = self._shard_at[call.peer], lane
-                claim = self._claims.get(key) or self._claims.setdefault(key, slots.Claim(slots.needs(lane)))
+                claim = self._claim(self._shard_at[call.peer], lane)
                 if not claim.wanted:
                     claim.waiting_since = time.monotonic()
                 claim.wanted, claim.rank = request.wanted, request.rank
@@ -104,12 +117,27 @@ class Dispatcher:
                 self._pools = request
                 self.changed.set()
             case Kill(worker_id=worker_id) if worker_id in self._workers:
-                ray.cancel(self._workers[worker_id].call, force=True)
+                owned = self._workers[worker_id].call
+                owned.tell(request) if isinstance(owned, wire.Peer) else ray.cancel(owned, force=True)
             case RunEnded():
                 shelf.drop_under(remote.values_folder(request.run_key))
-                shelf.drop_scratch(lambda key: key == request.run_key)
+                shelf.drop_scratch_of(request.run_key)
+                for predecessor in self._predecessors:
+                    predecessor.tell(request)
+            case Retire():
+                self._retire(call)
+            case Bequeathed():
+                self._inherit(request, call.peer)
+            case Left(worker_id=worker_id, death=death):
+                if death:
+                    self._tell_death(self._workers[worker_id].shard if worker_id in self._workers else _NO_SHARD, death)
+                self._release(worker_id)
 
     def hung_up(self, peer: wire.Peer) -> None:
+        if peer in self._predecessors:
+            self._predecessors.remove(peer)
+            for worker_id in [worker_id for worker_id, worker in self._workers.items() if worker.call is peer]:
+                self._spawn(self._lose(worker_id))
         index = self._shard_at.pop(peer, None)
         if index is not None:
             del self._shards[index]
@@ -118,15 +146,11 @@ class Dispatcher:
                     claim.wanted = 0
             self.changed.set()
 
-    def see_nodes(self, nodes: list[dict[str, Any]]) -> None:
-        alive = {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
-        # Ray starts to spill objects to disk well before its store is full.
-        shelf.max_bytes = int(sum(node.get("object_store_memory", 0) for node in alive.values()) / 2)
-        if (found := {name: slots.amounts(node) for name, node in alive.items()}) != self._nodes:
-            self._nodes = found
-            for shard in self._shards:
-                self._tell_capacity(shard)
-            self.changed.set()
+    def _nodes_changed(self) -> None:
+        shelf.max_bytes = self.nodes.store_bytes // 2  # Ray starts to spill objects to disk well before it is full.
+        for shard in self._shards:
+            self._tell_capacity(shard)
+        self.changed.set()
 
     def _greet(self, hello: Hello, peer: wire.Peer) -> None:
         if predecessor := self._shards.get(hello.shard):
@@ -138,24 +162,87 @@ class Dispatcher:
         self._tell_capacity(hello.shard)
 
     def _tell_capacity(self, shard: int) -> None:
-        total = {name: amount / slots.UNIT for name, amount in self._total().items()}
-        self._tell(shard, Capacity(resources=total, nodes=list(self._nodes.values())))
-
-    def _total(self) -> Counter[str]:
-        return sum(map(Counter, self._nodes.values()), Counter())
+        total = {name: amount / slots.UNIT for name, amount in self.nodes.total().items()}
+        self._tell(shard, Capacity(resources=total, nodes=list(self.nodes.usable.values())))
 
     def _account_for(self, shard: int, workers: list[str]) -> None:
         for worker_id in workers:
             if worker_id in self._deaths:
                 self._tell(shard, self._deaths[worker_id])
-            elif worker_id not in self._workers:
-                self._spawn(self._report_death(shard, worker_id, error=None, node=None))
+            elif worker_id in self._workers:
+                self._workers[worker_id].shard = shard
+            else:
+                self._strays += 1
+                self._spawn(self._end_stray(shard, worker_id))
+        self._unheard.discard(shard)
+        self.changed.set()
+
+    async def _end_stray(self, shard: int, worker_id: str) -> None:
+        try:
+            await self._report_death(shard, worker_id, error=None, node=None)
+        finally:
+            self._strays -= 1
+            self.changed.set()
+
+    def _drop_ended(self, news: Employed) -> None:
+        """The news of a run's end may have been lost."""
+        unfinished = set(news.runs)
+        shelf.drop_scratch(lambda key, dag_id: shard_of(dag_id, news.shards) == news.shard and key not in unfinished)
+        for predecessor in self._predecessors:
+            predecessor.tell(news)
+
+    # From one crew to the next
+
+    def _retire(self, call: wire.Call) -> None:
+        self._successor = call.peer
+        for predecessor in self._predecessors:
+            predecessor.close()  # The successor asks each for itself.
+        self._predecessors.clear()
+        for worker_id in [worker_id for worker_id, one in self._workers.items() if isinstance(one.call, wire.Peer)]:
+            self._release(worker_id)
+        call.peer.tell(Bequeathed(workers={name: (one.lane, one.seat) for name, one in self._workers.items()}))
+        for death in self._deaths.values():
+            call.peer.tell(Left(worker_id=death.worker_id, death=death))
+        call.answer(None)
+
+    def _inherit(self, news: Bequeathed, owner: wire.Peer) -> None:
+        self._predecessors.add(owner)
+        for worker_id, (lane, seat) in news.workers.items():
+            self._seat(worker_id, owner, lane, _NO_SHARD, seat)
+
+    async def _lose(self, worker_id: str) -> None:
+        await self._report_death(self._workers[worker_id].shard, worker_id, error=None, node=None)
+        self._release(worker_id)
+
+    @property
+    def is_finished(self) -> bool:
+        return self._successor is not None and not (self._workers or shelf.has_scratch)
+
+    # Sharing out
+
+    def _claim(self, shard: int, lane: Lane) -> slots.Claim:
+        return self._claims.get((shard, lane)) or self._claims.setdefault((shard, lane), slots.Claim(slots.needs(lane)))
+
+    def lacking(self) -> Counter[Shape]:
+        """The workers that only want of nodes holds back."""
+        lanes = {claim: lane for (_, lane), claim in self._claims.items() if not slots.refusal(lane, *self._pool_rules)}
+        lacking: Counter[Shape] = Counter()
+        if any(claim.wanted > claim.held for claim in lanes):
+            for claim, count in slots.held_back(list(lanes), self._limits(), _MOST_BEACONS).items():
+                lacking[tuple(slots.node_needs(lanes[claim]).items())] += count
+        return +lacking
+
+    @property
+    def _pool_rules(self) -> tuple[dict[str, int], dict[str, str]]:
+        return self._pools.slots, self._pools.teams
 
     def share_out(self) -> None:
         self._claims = {key: claim for key, claim in self._claims.items() if claim.wanted or claim.held}
-        nodes, obstacles = self._nodes.values(), {}
+        nodes, obstacles = self.nodes.usable.values(), {}
         for (_, lane), claim in self._claims.items():
-            obstacles[lane] = slots.impossible(lane, nodes, self._pools.slots, self._pools.teams)
+            obstacles[lane] = slots.impossible(lane, nodes, *self._pool_rules)
+            if obstacles[lane] and self.nodes.fault:
+                obstacles[lane] = f"{obstacles[lane]}; a node is not used because {self.nodes.fault}"
             # What a lane cannot use must not be kept for it.
             claim.most = (0, "room") if obstacles[lane] else placement.most(slots.node_needs(lane), nodes)
         shares = slots.share_out(list(self._claims.values()), self._capacity())
@@ -180,15 +267,21 @@ class Dispatcher:
     def _launch_all(self, shares: dict[slots.Claim, slots.Share]) -> set[str]:
         """Start the workers that are due and fit somewhere. Returns those that must go so that the rest can."""
         due = [(key, claim) for key, claim in self._claims.items() if shares[claim].launch and key[0] in self._shards]
+        if self._strays or (self._unheard and time.monotonic() < self._roll_call_ends):
+            limited = self._limits().keys() - {slots.QUEUE + name for name in OWN_LIMITS}
+            count, due = len(due), [(key, claim) for key, claim in due if limited.isdisjoint(claim.needs)]
+            self.is_holding_back = len(due) < count
+        else:
+            self.is_holding_back = False
         if not due:
             return set()
-        floor = placement.Floor(self._nodes, ((one.needs, one.seat) for one in self._workers.values()))
+        floor = placement.Floor(self.nodes.usable, ((one.needs, one.seat) for one in self._workers.values()))
         in_the_way: set[str] = set()
         for (shard, lane), claim in sorted(due, key=lambda one: one[1].turn):
             needs = slots.node_needs(lane)
             for _ in range(shares[claim].launch):
                 if node := floor.book(needs):
-                    self._launch(shard, lane, claim, node)
+                    self._launch(shard, lane, node)
                     continue
                 node, lacking = floor.nearest(needs)
                 shares[claim].short_of = f"{lacking[0]} in one place"
@@ -208,27 +301,42 @@ class Dispatcher:
         workers = self._workers.items() if wanted else ()
         return {worker_id for worker_id, one in workers if not one.claim.wanted and wanted & one.needs.keys()}
 
-    def _capacity(self) -> dict[str, int]:
+    def _limits(self) -> dict[str, int]:
         limits = {slots.QUEUE + name: limit for name, limit in (OWN_LIMITS | self._site.queue_limits).items()}
         limits |= {slots.POOL + name: count for name, count in self._pools.slots.items()}
+        return {name: limit * slots.UNIT for name, limit in limits.items() if limit >= 0}
+
+    def _capacity(self) -> dict[str, int]:
         # What is asked for and does not exist has a capacity of nothing, so that it keeps nothing else reserved.
         asked = {name for claim in self._claims.values() for name in claim.needs}
+        asked -= {slots.POOL + name for name in self._pools.slots}
         unknown = {name: 0 for name in asked if not name.startswith((slots.QUEUE, slots.BACKFILL))}
-        stated = unknown | dict(self._total()) | {name: limit * slots.UNIT for name, limit in limits.items()}
-        capacity = {name: amount for name, amount in stated.items() if amount >= 0}
+        capacity = unknown | dict(self.nodes.total()) | self._limits()
         return capacity | slots.backfill_limits(self._claims.values(), capacity)
 
-    def _launch(self, shard: int, lane: Lane, claim: slots.Claim, node: str) -> None:
+    # One worker
+
+    def _launch(self, shard: int, lane: Lane, node: str) -> None:
         worker_id = self._generation + secrets.token_hex(6)
+        posting = remote.Posting(worker_id, lane, shard, self._shards[shard].address, self.address, self.nodes.barred)
         try:
-            function = remote.function_for(lane, node if len(self._nodes) > 1 else None)
-            call = function.remote(self._site, worker_id, lane, shard, self._shards[shard].address)
+            call = remote.function_for(lane, None if self._site.is_fixed else node).remote(self._site, posting)
         except Exception as error:  # Ray checks the resources and the runtime_env here.
             self._tell(shard, CannotStart(lane=lane, cause=f"Ray refuses the task's resources: {error}"))
             return
-        claim.held += 1
-        self._workers[worker_id] = _Worker(call, shard, claim, slots.node_needs(lane), placement.Seat(node))
+        self._seat(worker_id, call, lane, shard, placement.Seat(node))
         self._spawn(self._see_out(worker_id, lane))
+
+    def _seat(self, worker_id: str, call: Any, lane: Lane, shard: int, seat: placement.Seat) -> None:
+        claim = self._claim(shard, lane)
+        claim.held += 1
+        self._workers[worker_id] = _Worker(call, lane, shard, claim, slots.node_needs(lane), seat)
+
+    def _release(self, worker_id: str) -> None:
+        if worker := self._workers.pop(worker_id, None):
+            worker.claim.held -= 1
+            worker.claim.waiting_since = time.monotonic()
+            self.changed.set()
 
     async def _see_out(self, worker_id: str, lane: Lane) -> None:
         worker, retiring = self._workers[worker_id], None
@@ -250,15 +358,16 @@ class Dispatcher:
                 log.error("A worker failed outside its task: %s", error)
                 await asyncio.sleep(1)  # The next would probably fail at once, too.
         finally:
-            del self._workers[worker_id]
+            self._release(worker_id)
             offspring.orphan(worker_id)
-            worker.claim.held -= 1
-            worker.claim.waiting_since = time.monotonic()
-            self.changed.set()
+            if self._successor:
+                self._successor.tell(Left(worker_id=worker_id, death=self._deaths.get(worker_id)))
 
     async def _report_death(self, shard: int, worker_id: str, error: Exception | None, node: str | None) -> None:
-        remains = await remote.salvage(self._site, worker_id, node)
-        gone = self._deaths[worker_id] = _explain(worker_id, error, remains)
+        self._tell_death(shard, explain(worker_id, error, await remote.salvage(self._site, worker_id, node)))
+
+    def _tell_death(self, shard: int, gone: Gone) -> None:
+        self._deaths[gone.worker_id] = gone
         if len(self._deaths) > _REMEMBERED_DEATHS:
             self._deaths.popitem(last=False)
         self._tell(shard, gone)
@@ -275,7 +384,7 @@ class Dispatcher:
 
 async def _shelve(parcel: remote.Parcel, call: Any) -> None:
     value: Any = await asyncio.to_thread(next, call, None)  # `anext` would fetch it to this node.
-    shelf.put(parcel.path, [value], parcel.size)
+    shelf.put(parcel.path, [value], parcel.size, parcel.dag_id)
     # Taking the receipt lets the worker go on. Without one, the value is the error that ended the worker.
     await (await anext(call, value))
 
@@ -285,39 +394,28 @@ def _gives_way(seated: slots.Claim, waiting: slots.Claim) -> bool:
     return not seated.wanted or (not waiting.held and seated.rank <= waiting.rank)
 
 
-def _explain(worker_id: str, error: Exception | None, remains: remote.Remains) -> Gone:
-    """With no error, the worker was an earlier dispatcher's."""
-    gone = partial(Gone, worker_id=worker_id, last_output=remains.output)
-    if error is None:
-        cause = "The worker was lost: Rayflow or its dispatcher stopped while the task ran."
-        return gone(cause=cause, is_infrastructure=True)
-    if isinstance(error, _INFRASTRUCTURE):
-        return gone(cause="The task's node was lost.", is_infrastructure=True)
-    if isinstance(error, exceptions.OutOfMemoryError):
-        return gone(cause="The task's node ran out of memory, and Ray killed the task.", is_out_of_memory=True)
-    if isinstance(error, exceptions.RayTaskError):
-        return gone(cause=f"The worker failed:\n{error.traceback_str}")
-    if remains.was_killed_for_memory:
-        return gone(cause="The task's process died just as the kernel killed one for memory.", is_out_of_memory=True)
-    return gone(cause="The task's process died: it crashed, exited or was killed. Its log ends with its last output.")
-
-
 async def serve(ready: Callable[[str], None], site: cluster.Site) -> None:
     dispatcher = Dispatcher(site)
-    dispatcher.see_nodes(await asyncio.to_thread(ray.nodes))
-    _, address = await wire.listen(cluster.own_host(), site.secret, dispatcher)
-    ready(address)
+    await dispatcher.nodes.look()
+    await retire_predecessors(site, dispatcher)
+    _, dispatcher.address = await wire.listen(cluster.own_host(), site.secret, dispatcher)
+    ready(dispatcher.address)
 
     async def look_around() -> None:
+        beacons = Beacons()
         while True:
             await asyncio.sleep(1)
             shelf.expire()
+            if dispatcher.is_finished:
+                os._exit(0)
             if not site.is_fixed:
-                dispatcher.see_nodes(await asyncio.to_thread(ray.nodes))
+                await dispatcher.nodes.look()
+                if (lacking := dispatcher.lacking()) or beacons.are_lit:
+                    await asyncio.to_thread(beacons.show, lacking, dispatcher.nodes.alive)
             if offspring.needs_sweep:
                 await asyncio.to_thread(offspring.sweep, is_own_ray=site.is_fixed)
             wanted = await asyncio.to_thread(unmet_demand) if offspring.has_parents else set()
-            if wanted != dispatcher.wanted_by_ray:
+            if wanted != dispatcher.wanted_by_ray or dispatcher.is_holding_back:
                 dispatcher.wanted_by_ray = wanted
                 dispatcher.changed.set()
 

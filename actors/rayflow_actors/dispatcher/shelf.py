@@ -20,11 +20,12 @@ class Shelf:
         self._bytes = 0
         self._entries: OrderedDict[str, tuple[Any, int, float]] = OrderedDict()  # The longest unused first.
         self._scratch: dict[int, dict[str, tuple[Any, int]]] = {}  # By run key.
+        self._dag_ids: dict[int, str] = {}  # Of those runs.
 
-    def put(self, path: str, reference: Any, size: int) -> None:
+    def put(self, path: str, reference: Any, size: int, dag_id: str) -> None:
         with self._lock:
             if origin := scratch.origin(path):
-                of_run = self._scratch.setdefault(origin[0], {})
+                of_run, self._dag_ids[origin[0]] = self._scratch.setdefault(origin[0], {}), dag_id
                 self._bytes += size - of_run.get(path, (None, 0))[1]
                 of_run[path] = reference, size
             else:
@@ -41,15 +42,25 @@ class Shelf:
                 self._entries[path] = reference, size, time.monotonic()
             return reference
 
+    @property
+    def has_scratch(self) -> bool:
+        return bool(self._scratch)
+
     def drop_under(self, prefix: str) -> None:
         with self._lock:
             for path in [path for path in self._entries if path.startswith(prefix)]:
                 self._bytes -= self._entries.pop(path)[1]
 
-    def drop_scratch(self, has_ended: Callable[[int], bool]) -> None:
+    def drop_scratch(self, has_ended: Callable[[int, str], bool]) -> None:
+        """Of each run for whose key and DAG that is true."""
+        for run_key, dag_id in self._dag_ids.copy().items():
+            if has_ended(run_key, dag_id):
+                self.drop_scratch_of(run_key)
+
+    def drop_scratch_of(self, run_key: int) -> None:
         with self._lock:
-            for run_key in list(filter(has_ended, self._scratch)):
-                self._bytes -= sum(size for _, size in self._scratch.pop(run_key).values())
+            self._dag_ids.pop(run_key, None)
+            self._bytes -= sum(size for _, size in self._scratch.pop(run_key, {}).values())
 
     def expire(self) -> None:
         with self._lock:

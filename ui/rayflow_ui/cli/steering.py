@@ -1,0 +1,114 @@
+"""`rayflow drain`, `resume`, `stop`, `shards` and `doctor`."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from rayflow.errors import RayflowError, Unavailable
+from rayflow.rules.partitions import PARTITIONS
+from rayflow_ui.cli import options, session
+from rayflow_ui.cli.output import Row, end_as, lists, note
+
+_PATIENCE = 120
+_timeout = click.option("--timeout", type=click.FloatRange(0), help="Give up waiting after this many seconds.")
+
+
+def _patch(**wanted: object) -> Any:
+    return session.api().transport.call("engine.patch_engine", wanted)
+
+
+def _get() -> Any:
+    return session.api().transport.call("engine.get_engine")
+
+
+def _wait(is_done: Callable[[Any], bool], timeout: float | None, complaint: str) -> None:
+    began, told = time.monotonic(), 0
+    while not is_done(engine := _get()):
+        if timeout is not None and time.monotonic() - began > timeout:
+            raise RayflowError(complaint.format(**engine))
+        if engine["state"] == "draining" and engine["running"] not in (0, told):
+            note(f"Still running: {(told := engine['running']):,}.")
+        time.sleep(0.25)
+
+
+def _drain(timeout: float | None) -> None:
+    if not _patch(state="draining")["shards_up"]:
+        return
+    complaint = "Still running: {running}. No task starts until `rayflow resume`."
+    _wait(lambda engine: engine["is_settled"] and not engine["running"], timeout, complaint)
+
+
+@click.command()
+@_timeout
+def drain(timeout: float | None) -> None:
+    """Start no more tasks, and wait for the running ones.
+
+    Runs are still created, and wait. It holds until `rayflow resume`, even through a restart.
+    """
+    _drain(timeout)
+    note("Drained. `rayflow resume` lets tasks start again.")
+
+
+@click.command()
+def resume() -> None:
+    """End a drain."""
+    _patch(state="running")
+    note("Tasks may start.")
+
+
+@click.command()
+@click.option(
+    "--now", is_flag=True, help="End the running tasks. Those that allow retries run again at the next start."
+)
+@_timeout
+@options.yes
+def stop(now: bool, timeout: float | None, yes: bool) -> None:
+    """Wait for the running tasks, then stop the scheduler and its actors.
+
+    Ray goes on, unless it is Rayflow's own. Unfinished runs go on at the next start.
+    """
+    if not _get()["shards_up"]:
+        return note("No scheduler is running.")
+    if now:
+        options.confirm("End all running tasks?", yes)
+    else:
+        _drain(timeout)
+    try:
+        _patch(state="stopping")
+        complaint = "The shards are still up: only a running `rayflow scheduler` can stop them."
+        _wait(lambda engine: not engine["shards_up"], _PATIENCE, complaint)
+    except Unavailable:
+        if not session.server()[0]:  # Else the API server has stopped with the rest.
+            raise
+    note("Stopped.")
+
+
+@click.command()
+@click.argument("count", type=click.IntRange(1, PARTITIONS), required=False)
+def shards(count: int | None) -> None:
+    """Show the number of shards, or change it while tasks go on.
+
+    The number stands until the setting `shards` is changed.
+    """
+    if count is not None and _patch(shards=count)["shards_up"]:
+        complaint = "There are not {shards} shards yet. Is `rayflow scheduler` running?"
+        _wait(lambda engine: engine["is_settled"], _PATIENCE, complaint)
+    click.echo("{shards_up} of {shards} shards are up.".format(**_get()))
+
+
+@click.command()
+@lists("check", "status", "detail", whole=True)
+def doctor(limit: int | None) -> Iterable[Row]:
+    """Check the database, the storage from every node, versions, and that some node serves each queue.
+
+    Run it where the scheduler runs, with its settings. Exits with 1 if a check fails.
+    """
+    from rayflow.settings import load_settings
+    from rayflow_actors.checkup import findings
+
+    session.require_local("This opens the database and joins Ray")
+    found = list(findings(load_settings()))
+    end_as(all(each.status != "failed" for each in found))
+    return [each._asdict() for each in found]

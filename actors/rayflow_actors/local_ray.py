@@ -98,7 +98,7 @@ def start_node(folder: str, head_address: str | None = None, **offers: Any) -> A
                 services.start_ray_process = start
 
     parameters = RayParams(
-        node_ip_address="127.0.0.1",
+        node_ip_address=offers.pop("node_ip_address", "127.0.0.1"),
         gcs_address=head_address,
         temp_dir=folder,
         include_dashboard=False,

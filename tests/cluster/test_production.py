@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import signal
 import subprocess
 from contextlib import closing
 
@@ -177,7 +176,8 @@ def test_doctor_checks_each_node_and_queue(server):
 
 
 def test_a_second_scheduler_is_refused(server, tmp_path):
-    second = server.command("scheduler", str(server.folder), RAYFLOW_HOME=str(tmp_path))
+    elsewhere = {"RAYFLOW_HOME": str(tmp_path), "RAYFLOW_STORAGE_URL": str(server.home / "storage")}
+    second = server.command("scheduler", str(server.folder), **elsewhere)
 
     assert (second.returncode, "Another Rayflow is scheduling" in second.stderr) == (1, True)
 
@@ -200,7 +200,8 @@ def test_stop_waits_for_tasks_and_the_next_start_goes_on(play, server):
 
 
 def test_a_folder_that_nodes_do_not_share_is_refused(server, tmp_path):
-    server.scheduler.stop(signal.SIGTERM)
+    server.scheduler.stop()
+    server.web.stop()
     # Each process has a working folder of its own, so this one path is another folder for the nodes.
     command = [RAYFLOW, "scheduler", server.folder]
     env = server.env | {"RAYFLOW_STORAGE_URL": "/proc/self/cwd/storage"}

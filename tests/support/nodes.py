@@ -65,5 +65,8 @@ if __name__ == "__main__":
     import os
 
     local_ray.prepare_environment(os.environ["RAY_AUTH_TOKEN"])
-    print(f"{_READY}{local_ray.start_node(sys.argv[1], **json.loads(sys.argv[2])).address}", flush=True)
+    offers = json.loads(sys.argv[2])
+    if "node_ip_address" in offers:
+        del os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+    print(f"{_READY}{local_ray.start_node(sys.argv[1], **offers).address}", flush=True)
     signal.pause()

@@ -1,0 +1,1 @@
+"""Breaks a small cluster under load, and checks the database against what the tasks themselves wrote down."""

@@ -1,0 +1,140 @@
+"""Faults under load, several at a time; then calm, and the check."""
+
+import itertools
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import httpx
+from pydantic import SecretStr
+from sqlalchemy import text
+
+from benchmarks.chaos.checker import Checker, Violation, read_ledger
+from benchmarks.chaos.faults import FAULTS, Breaker
+from benchmarks.chaos.load import Load
+from benchmarks.chaos.rig import NUMBERS, Rig
+from rayflow.settings import Settings
+from rayflow_ui.backend import Backend
+from tests.support.wait import until
+
+_AT_ONCE = 3
+_CALM_SECONDS = 180
+_STUCK_SECONDS = 120
+# What is on its way to another shard is then no better kept than in the memory of one.
+_NO_OUTBOX = """
+CREATE FUNCTION forget() RETURNS trigger LANGUAGE plpgsql AS
+    $$ BEGIN DELETE FROM asset_delivery WHERE run_key IS NULL; RETURN NULL; END $$;
+CREATE TRIGGER forget AFTER INSERT ON shard_lease EXECUTE FUNCTION forget()
+"""
+
+
+def backend_of(rig: Rig) -> Backend:
+    """Past the relays."""
+    key, url = SecretStr(rig.env["RAYFLOW_FERNET_KEY"]), SecretStr(rig.database_url)
+    return Backend(Settings(home=rig.folder / "home", database_url=url, storage_url=rig.storage_url, fernet_key=key))
+
+
+def switch_off(rig: Rig, safeguard: str) -> None:
+    if safeguard == "fencing":
+        rig.database.has_fence = False
+    else:
+        with closing(backend_of(rig)) as backend, backend.database.write() as connection:
+            connection.exec_driver_sql(_NO_OUTBOX)
+
+
+def storm(rig: Rig, seed: int, kinds: Sequence[str], faults: int, tasks: int, rate: float) -> dict[str, Any]:
+    """Each kind once, and then by weight, until there have been both that many faults and that many tasks."""
+    dice, breaker, load, began = random.Random(seed), Breaker(rig), Load(rig.rest, seed, rate), time.monotonic()
+    done: Counter[str] = Counter()
+    owed = dice.sample(kinds, len(kinds))
+    under_way: dict[Future[bool], str] = {}
+    with ThreadPoolExecutor(_AT_ONCE) as hands:
+        while (is_on := bool(owed) or done.total() < faults or load.tasks < tasks) or under_way:
+            busy = {FAULTS[kind].needs for kind in under_way.values()}
+            if "hosts" not in busy:
+                _wait_for_progress(rig, breaker.mend)
+            free = [kind for kind in owed or kinds if FAULTS[kind].needs not in busy]
+            if is_on and free and len(under_way) < _AT_ONCE:
+                kind = free[0] if owed else dice.choices(free, [FAULTS[kind].weight for kind in free])[0]
+                owed = [other for other in owed if other != kind]
+                print(f"{time.time():.2f} {done.total():4} faults, {load.tasks:6} tasks: {kind}", flush=True)
+                under_way[hands.submit(FAULTS[kind].do, breaker, random.Random(dice.random()))] = kind
+            for future in wait(under_way, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                kind = under_way.pop(future)
+                if future.result():
+                    done[kind] += 1
+                elif not done[kind]:
+                    owed.append(kind)
+    return {"faults": done.total(), "by_kind": done, "seconds": time.monotonic() - began} | judge(rig, breaker, load)
+
+
+def _wait_for_progress(rig: Rig, mend: Callable[[], None]) -> None:
+    """Faults that hit a system in which nothing runs prove little."""
+    ledger = rig.ledger / "ledger"
+
+    def is_working() -> bool:
+        mend()
+        return ledger.exists() and time.time() - ledger.stat().st_mtime < 1.5
+
+    until(is_working, _STUCK_SECONDS, "any task to run", every=0.5)
+
+
+def judge(rig: Rig, breaker: Breaker, load: Load) -> dict[str, Any]:
+    load.stop()
+    start, calm = datetime.fromtimestamp(int(rig.env["CHAOS_START"]), UTC), datetime.now(UTC)
+    with closing(backend_of(rig)) as backend:
+        found = list(_calm_down(rig, breaker, backend))
+        with backend.database.read() as connection:
+            checker = Checker(backend, connection, read_ledger(rig.ledger))
+            found += itertools.chain(
+                checker.triggers(load.acknowledged, load.backfilled),
+                checker.schedules(start, calm),
+                checker.attempts(),
+                checker.order(),
+                checker.pools(breaker.partitions),
+                checker.assets(),
+                checker.values(),
+                checker.endings(),
+            )
+    rows = checker.instances.values()
+    return {"tasks": len(rows), "tasks_retried": sum(row.try_number > 1 for row in rows), "violations": found}
+
+
+def _calm_down(rig: Rig, breaker: Breaker, backend: Backend) -> Iterator[Violation]:
+    def ask(query: str) -> bool:
+        breaker.mend()
+        with backend.database.read() as connection:
+            return bool(connection.scalar(text(query)))
+
+    def post(method: str, path: str, body: dict[str, Any]) -> bool:
+        breaker.mend()
+        with suppress(httpx.TransportError):
+            return rig.rest.api.request(method, f"/api/v2/dags{path}", json=body).is_success
+        return False
+
+    calm = datetime.now(UTC).isoformat()
+    unfinished = "SELECT FROM dag_run WHERE ended_at IS NULL"
+    try:
+        for number in NUMBERS:
+            own = f"dag_id = 'clock{number}'"
+            caught_up = f"SELECT max(run_after) + interval '8 s' > '{calm}' FROM dag_run WHERE {own}"
+            until(lambda: ask(caught_up), _CALM_SECONDS, "the schedules to catch up", every=0.5)  # noqa: B023
+        deadline = time.monotonic() + _CALM_SECONDS
+        while True:  # A pause that catches a run unfinished would hold it for ever.
+            until(
+                lambda: ask(f"SELECT NOT EXISTS ({unfinished})"), deadline - time.monotonic(), "runs to end", every=0.5
+            )
+            until(lambda: post("PATCH", "?dag_id_pattern=clock", {"is_paused": True}), _CALM_SECONDS, every=0.5)
+            if ask(f"SELECT NOT EXISTS ({unfinished} AND dag_id LIKE 'clock%')"):
+                break
+            until(lambda: post("PATCH", "?dag_id_pattern=clock", {"is_paused": False}), _CALM_SECONDS, every=0.5)
+        until(lambda: post("POST", "/full_house/dagRuns", {"logical_date": None}), _CALM_SECONDS, every=0.5)
+        owed = "SELECT FROM asset_delivery WHERE run_key IS NULL"
+        until(lambda: ask(f"SELECT NOT EXISTS ({unfinished} UNION {owed})"), _CALM_SECONDS, "runs to end", every=0.5)
+    except TimeoutError as error:
+        yield "every run ended", str(error)

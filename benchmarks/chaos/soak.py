@@ -23,7 +23,8 @@ from rayflow_actors.local_ray import connect
 connect(os.environ["RAYFLOW_RAY_ADDRESS"], "soak")
 for _ in iter(input, ""):
     nodes = [(node["NodeManagerAddress"], node["NodeManagerPort"]) for node in ray.nodes() if node["Alive"]]
-    print(sum(node_stats(*node, include_memory_info=False).store_stats.object_store_bytes_used for node in nodes), flush=True)
+    stores = [node_stats(*node, include_memory_info=False).store_stats for node in nodes]
+    print(sum(store.object_store_bytes_used for store in stores), flush=True)
 """
 
 

@@ -117,12 +117,12 @@ def _calm_down(rig: Rig, breaker: Breaker, backend: Backend) -> Iterator[Violati
             return rig.rest.api.request(method, f"/api/v2/dags{path}", json=body).is_success
         return False
 
-    calm = datetime.now(UTC).isoformat()
+    calm = round((time.time() - 8) * 1e6)  # Times are stored as microseconds.
     unfinished = "SELECT FROM dag_run WHERE ended_at IS NULL"
     try:
         for number in NUMBERS:
             own = f"dag_id = 'clock{number}'"
-            caught_up = f"SELECT max(run_after) + interval '8 s' > '{calm}' FROM dag_run WHERE {own}"
+            caught_up = f"SELECT max(run_after) > {calm} FROM dag_run WHERE {own}"
             until(lambda: ask(caught_up), _CALM_SECONDS, "the schedules to catch up", every=0.5)  # noqa: B023
         deadline = time.monotonic() + _CALM_SECONDS
         while True:  # A pause that catches a run unfinished would hold it for ever.

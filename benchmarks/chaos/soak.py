@@ -17,14 +17,12 @@ from benchmarks.chaos.storm import judge
 _ROLES = "Shard", "Dispatcher", "Coordinator", "Triggerer", "engine", "parser", "server", "raylet", "gcs_server"
 _PARTS = 6
 _STORE_USE = """
-import os, time, ray
-from ray._private.internal_api import node_stats
+import os, ray
 from rayflow_actors.local_ray import connect
 connect(os.environ["RAYFLOW_RAY_ADDRESS"], "soak")
 for _ in iter(input, ""):
-    nodes = [(node["NodeManagerAddress"], node["NodeManagerPort"]) for node in ray.nodes() if node["Alive"]]
-    stores = [node_stats(*node, include_memory_info=False).store_stats for node in nodes]
-    print(sum(store.object_store_bytes_used for store in stores), flush=True)
+    name = "object_store_memory"
+    print(int(ray.cluster_resources()[name] - ray.available_resources()[name]), flush=True)
 """
 
 

@@ -22,7 +22,7 @@ from rayflow.settings import Settings
 from rayflow_ui.backend import Backend
 from tests.support.wait import until
 
-_AT_ONCE = 3
+_AT_ONCE = 4
 _CALM_SECONDS = 180
 _STUCK_SECONDS = 120
 # What is on its way to another shard is then no better kept than in the memory of one.

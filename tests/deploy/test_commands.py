@@ -82,7 +82,7 @@ def test_servers_follow_the_scheduler_from_its_start_to_its_end(site):
     until(lambda: "rayflow_actors.parser exited" in scheduler.output)
     until(other.is_healthy)
 
-    scheduler.process.terminate()
+    assert site.start("laptop", "stop").process.wait(90) == 0
     assert scheduler.process.wait(60) == 0
     assert not parts(one)["dag_processor"]
     assert one.api.get("/livez").status_code == 200

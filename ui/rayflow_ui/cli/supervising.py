@@ -40,7 +40,7 @@ def schedule(**source: str | None) -> None:
         standing_by.keep_watch()
         presence = supervisor.presence()
         presence.join()
-        engine = supervisor.start("rayflow_actors.engine", on_demand=False)
+        engine = supervisor.start("rayflow_actors.engine", on_demand=False, stays=True)
         supervisor.run(engine, [], presence, source, "The scheduler is ready.")
 
 

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import sys
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 from traceback import TracebackException
@@ -13,6 +14,7 @@ from types import CodeType, ModuleType
 from typing import NamedTuple
 
 from rayflow import airflow_names, extensions
+from rayflow.documents import is_document
 from rayflow.exceptions import DefinitionError, UnsupportedArgument
 from rayflow.sdk.building import PACKAGE_FOLDER, building
 from rayflow.sdk.configuration import conf
@@ -35,8 +37,11 @@ class LoadedFile(NamedTuple):
     dags: dict[str, DAG]
 
 
-def load_file(path: Path, folder: Path, only: str | None = None) -> LoadedFile:
-    """Execute the file afresh. With `only`, just that DAG is returned, unchecked: the parser has checked it."""
+def load_file(path: Path, folder: Path, only: str | None = None, allowed: Collection[str] | None = None) -> LoadedFile:
+    """Execute the file afresh. With `only`, just that DAG is returned, unchecked: the parser has checked it.
+
+    A YAML file may name only what is `allowed`, if that is given.
+    """
     airflow_names.install()
     file, root = os.path.abspath(path), os.path.abspath(folder)
     if root not in sys.path:
@@ -48,7 +53,12 @@ def load_file(path: Path, folder: Path, only: str | None = None) -> LoadedFile:
     try:
         extensions.installed()
         with building.reading(file, only) as registered:
-            exec(_compile(file, Path(file).read_bytes()), vars(module))
+            if is_document(file):
+                from rayflow.documents.files import dags_in
+
+                registered += dags_in(file, root, only, allowed)
+            else:
+                exec(_compile(file, Path(file).read_bytes()), vars(module))
         found = [*registered, *(value for value in vars(module).values() if issubclass(type(value), DAG))]
         dags = _by_id([dag for dag in found if only in (None, dag.dag_id)], file)
         dags = {dag_id: dag for dag_id, dag in dags.items() if extensions.apply(dag)}

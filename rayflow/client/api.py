@@ -12,6 +12,7 @@ class Api:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.dags = pipelines.Dags(transport)
+        self.pipelines = pipelines.Pipelines(transport)
         self.runs = pipelines.Runs(transport)
         self.tasks = pipelines.Tasks(transport)
         self.xcoms = pipelines.XComs(transport)

@@ -11,6 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from rayflow.client.routes import ROUTES, V2
 from rayflow.client.transport import describe_problems, given
+from rayflow.documents.faults import InvalidDocument
 from rayflow.errors import (
     BadInput,
     Conflict,
@@ -57,6 +58,11 @@ class Http:
 
     def call(self, operation: str, body: Mapping[str, Any] | None = None, /, **arguments: Any) -> Any:
         method, path, query = _address(operation, arguments)
+        if body and ROUTES[operation].is_text:
+            content = body["text"].encode(errors="surrogatepass")  # The server says what is wrong with that.
+            return self.request(
+                method, path, query=query, content=content, headers={"Content-Type": "application/yaml"}
+            )
         return self.request(method, path, query=query, body=body)
 
     def stream(self, operation: str, /, **arguments: Any) -> Iterator[Any]:
@@ -138,6 +144,8 @@ class Http:
             detail = f"{self.url} answered {status} {response.reason_phrase}."
             if status != 413:  # Not Rayflow's refusal, but perhaps a proxy's.
                 return Unavailable(detail)
+        if isinstance(detail, list) and detail and detail[0].get("type") == "document":
+            return InvalidDocument.of(detail)
         kind = _REFUSALS.get(status, BadInput if 400 <= status < 500 else Unavailable)
         return kind(describe_problems(detail) if isinstance(detail, list) else detail)
 
@@ -152,7 +160,7 @@ def segment(value: object, *, may_have_slashes: bool = False) -> str:
 
 
 def _address(operation: str, arguments: Mapping[str, Any]) -> tuple[str, str, dict[str, Any]]:
-    (method, path, preview), rest = ROUTES[operation], dict(arguments)
+    (method, path, preview, _), rest = ROUTES[operation], dict(arguments)
     if preview and rest.pop("dry_run", False):
         path = preview
     path = re.sub(r"{(\w+)(:path)?}", lambda name: segment(rest.pop(name[1]), may_have_slashes=bool(name[2])), path)

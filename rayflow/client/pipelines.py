@@ -1,18 +1,20 @@
 """Operations on DAGs, runs, tasks and all that they leave behind."""
 
 import builtins
+import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from rayflow.client.transport import Record, Subject, given
-from rayflow.errors import NotFound
+from rayflow.errors import BadInput, NotFound
 
 ANY = "~"
 
 Time = datetime | str  # ISO 8601. One without a zone is in UTC.
 Records = builtins.list[Record]
+Document = str | Mapping[str, Any]
 
 _POLL_SECONDS = 0.25
 _FINISHED = ("success", "failed", "skipped", "upstream_failed", "removed")
@@ -332,3 +334,51 @@ class Assets(Subject):
 
 def _at(dag_id: str, run_id: str, task_id: str, map_index: int | None = None) -> dict[str, Any]:
     return given(dag_id=dag_id, run_id=run_id, task_id=task_id, map_index=map_index)
+
+
+class Pipelines(Subject):
+    """DAGs that are documents. One is a mapping, or YAML or JSON as text. Faults raise `InvalidDocument`."""
+
+    def list(self, **filters: Any) -> Iterator[Record]:
+        return self._pages("pipelines.get_pipelines", "pipelines", **filters)
+
+    def get(self, dag_id: str, *, version_number: int | None = None) -> Record:
+        return self._one("pipelines.get_pipeline", dag_id=dag_id, version_number=version_number)
+
+    def put(self, dag_id: str, document: Document, *, team: str | None = None) -> Record:
+        return self._one("pipelines.put_pipeline", _as_text(document), dag_id=dag_id, team=team)
+
+    def put_all(self, documents: Document, *, team: str | None = None) -> Record:
+        """All or none of up to 1,000, by their ids."""
+        return self._one("pipelines.put_pipelines", _as_text(documents), team=team)
+
+    def validate(self, dag_id: str, document: Document, *, team: str | None = None) -> Record:
+        """It stores nothing, and returns the faults instead of raising them."""
+        return self._one("pipelines.validate_pipeline", _as_text(document), dag_id=dag_id, team=team)
+
+    def delete(self, dag_id: str) -> None:
+        self._call("pipelines.delete_pipeline", dag_id=dag_id)
+
+    def schema(self) -> dict[str, Any]:
+        return dict(self._call("palette.get_pipeline_schema"))
+
+    def palette(self, *, team: str | None = None, operator: str | None = None) -> Record:
+        return self._one("palette.get_palette", team=team, operator=operator)
+
+    def operators(self, *, team: str | None = None) -> Record:
+        return self._one("palette.get_operator_list", team=team)
+
+    def set_operators(self, operators: Sequence[str] | None, *, team: str | None = None) -> Record:
+        """None goes back to the default."""
+        return self._one("palette.put_operator_list", {"operators": operators}, team=team)
+
+
+def _as_text(document: Document) -> dict[str, str]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, timedelta):
+            return value.total_seconds() if value.microseconds else f"{value.total_seconds():.0f}s"
+        if hasattr(value, "isoformat"):
+            return value.isoformat()
+        raise BadInput(f"A document cannot hold a {type(value).__name__}.")
+
+    return {"text": document if isinstance(document, str) else json.dumps(dict(document), default=plain)}

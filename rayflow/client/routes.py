@@ -7,6 +7,7 @@ class Route(NamedTuple):
     method: str
     path: str
     preview: str | None = None  # The path for `dry_run=True`, if that is no parameter.
+    is_text: bool = False  # It takes the body's `text` as it is.
 
 
 V2 = "/api/v2"
@@ -19,6 +20,7 @@ POOL = V2 + "/pools/{name:path}"
 VARIABLE = V2 + "/variables/{key:path}"
 CONNECTION = V2 + "/connections/{connection_id:path}"
 USER = V2 + "/users/{username}"
+PIPELINE = V2 + "/pipelines/{dag_id}"
 TEAM = V2 + "/teams/{name}"
 
 ROUTES = {
@@ -36,6 +38,16 @@ ROUTES = {
     "versions.get_dag_version": Route("GET", DAG + "/dagVersions/{version_number}"),
     "versions.roll_back_dag": Route("PUT", DAG + "/rollback"),
     "versions.get_dag_source": Route("GET", V2 + "/dagSources/{dag_id}"),
+    "pipelines.get_pipelines": Route("GET", V2 + "/pipelines"),
+    "pipelines.put_pipelines": Route("PUT", V2 + "/pipelines", is_text=True),
+    "pipelines.get_pipeline": Route("GET", PIPELINE),
+    "pipelines.put_pipeline": Route("PUT", PIPELINE, is_text=True),
+    "pipelines.delete_pipeline": Route("DELETE", PIPELINE),
+    "pipelines.validate_pipeline": Route("POST", PIPELINE + "/validate", is_text=True),
+    "palette.get_pipeline_schema": Route("GET", V2 + "/pipelineSchema"),
+    "palette.get_palette": Route("GET", V2 + "/pipelinePalette"),
+    "palette.get_operator_list": Route("GET", V2 + "/pipelineOperators"),
+    "palette.put_operator_list": Route("PUT", V2 + "/pipelineOperators"),
     "files.get_dag_files": Route("GET", V2 + "/dagFiles"),
     "files.get_import_errors": Route("GET", V2 + "/importErrors"),
     "files.get_import_error": Route("GET", V2 + "/importErrors/{import_error_id}"),

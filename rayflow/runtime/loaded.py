@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rayflow.documents import is_document
 from rayflow.errors import NotFound
 from rayflow.loading import load_file
 from rayflow.protocol.requests import ScratchLost
@@ -95,7 +96,7 @@ class Loaded:
     def has_airflow_2_names(self) -> bool:
         """Files written for Airflow 3 must not find `execution_date` and its kin in their context."""
         path = Path(self.code.folder or self.source.origin, self.source.file)
-        return path.is_file() and not _AIRFLOW_3_IMPORT.search(path.read_bytes())
+        return not is_document(path.name) and path.is_file() and not _AIRFLOW_3_IMPORT.search(path.read_bytes())
 
     def describe(self, error: BaseException) -> str:
         return reports.describe_error(error, self.code.folder, self.source.origin)

@@ -38,8 +38,8 @@ class SandboxedEnvironment(jinja2.sandbox.SandboxedEnvironment):
 
 def new_environment(dag: DAG | None, native: bool) -> jinja2.Environment:
     if dag is None:
-        return _environment(native, (), None)
-    environment = _environment(native, _folders(dag), dag.template_undefined, **dag.jinja_environment_kwargs or {})
+        return _environment(native, (), None, None)
+    environment = _environment(native, *_setting(dag), **dag.jinja_environment_kwargs or {})
     environment.globals.update(dag.user_defined_macros or {})
     environment.filters.update(dag.user_defined_filters or {})
     return environment
@@ -48,9 +48,9 @@ def new_environment(dag: DAG | None, native: bool) -> jinja2.Environment:
 def shared_environment(dag: DAG | None, native: bool) -> jinja2.Environment:
     """An environment that is never handed to users' code, so its compiled templates stay good."""
     if dag is None:
-        return _common_environment(native, (), None)
+        return _common_environment(native, (), None, None)
     if not (dag.user_defined_macros or dag.user_defined_filters or dag.jinja_environment_kwargs):
-        return _common_environment(native, _folders(dag), dag.template_undefined)
+        return _common_environment(native, *_setting(dag))
     if native not in dag._environments:
         dag._environments[native] = _remembering(new_environment(dag, native))
     return dag._environments[native]
@@ -65,26 +65,37 @@ def render(template: jinja2.Template, context: Context) -> Any:
         return template.environment.handle_exception()
 
 
-def _folders(dag: DAG) -> tuple[str, ...]:
-    return (dag.folder, *(dag.template_searchpath or ()))
+def _setting(dag: DAG) -> tuple[tuple[str, ...], Any, frozenset[str] | None]:
+    """Only a DAG that is a document has `template_secrets`, and it gets a narrower sandbox."""
+    folders = (dag.folder, *(dag.template_searchpath or ()))
+    return folders, dag.template_undefined, getattr(dag, "template_secrets", None)
 
 
-def _environment(native: bool, folders: tuple[str, ...], undefined: Any, /, **options: Any) -> jinja2.Environment:
-    kind = jinja2.nativetypes.NativeEnvironment if native else SandboxedEnvironment
+def _environment(
+    native: bool, folders: tuple[str, ...], undefined: Any, secrets: frozenset[str] | None, /, **options: Any
+) -> jinja2.Environment:
+    kind: Any = jinja2.nativetypes.NativeEnvironment if native else SandboxedEnvironment
+    if secrets is not None:
+        from rayflow.documents.sandbox import NativeSandbox, Sandbox
+
+        kind = NativeSandbox if native else Sandbox
     defaults = {
         "loader": jinja2.FileSystemLoader(folders, encoding="utf-8-sig"),
         "undefined": undefined or jinja2.StrictUndefined,
         "extensions": ["jinja2.ext.do"],
     }
-    environment = kind(**{**defaults, **options})
+    environment: jinja2.Environment = kind(**{**defaults, **options})
+    vars(environment)["secrets"] = secrets
     environment.filters.update(FILTERS)
     return environment
 
 
 @lru_cache(maxsize=32)
-def _common_environment(native: bool, folders: tuple[str, ...], undefined: Any) -> jinja2.Environment:
+def _common_environment(
+    native: bool, folders: tuple[str, ...], undefined: Any, secrets: frozenset[str] | None
+) -> jinja2.Environment:
     """Outlives each reading of a DAG file, so a worker compiles a template once for all runs."""
-    return _remembering(_environment(native, folders, undefined))
+    return _remembering(_environment(native, folders, undefined, secrets))
 
 
 def _remembering(environment: jinja2.Environment) -> jinja2.Environment:

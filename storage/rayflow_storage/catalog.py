@@ -117,6 +117,16 @@ def submit(connection: Connection, definition: Definition, team: str | None, *, 
     return Version(ids[dag_id], definition.spec_digest, definition.code)
 
 
+def deploy(connection: Connection, definitions: Sequence[Definition], team: str | None, *, pause_new: bool) -> None:
+    """Make these, which came over HTTP, the current versions. The caller has checked whose their ids are."""
+    for chunk in chunks(definitions):
+        # One that was only ever run by hand, or whose file has gone, is as good as new.
+        if paused := [each.spec.dag_id for each in chunk if _starts_paused(each.spec, pause_new)]:
+            connection.execute(update(dag).where(dag.c.dag_id.in_(paused), dag.c.is_stale).values(is_paused=True))
+        ids, fixed = _store_versions(connection, chunk), {"team": team, "is_stale": False}
+        _store_dags(connection, chunk, ids, watched=False, pause_new=pause_new, fixed=fixed)
+
+
 def publish(connection: Connection, definitions: Sequence[Definition], *, pause_new: bool) -> None:
     """Make these the current versions. From now on their DAGs get the source's latest snapshot."""
     for chunk in chunks(definitions):

@@ -19,6 +19,7 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from rayflow.documents import SENT_ENDING, is_document
 from rayflow.errors import NotFound
 from rayflow.protocol.work import Code
 from rayflow_storage.files import Files
@@ -170,8 +171,9 @@ def read_file(files: Files, code: Code) -> bytes:
 
 
 def source_text(files: Files, code: Code) -> str:
-    """The source of a DAG file, decoded as Python does it."""
-    return decode_source(read_file(files, code))
+    """The source of a DAG file, decoded as it is when it is loaded."""
+    content = read_file(files, code)
+    return content.decode("utf-8-sig") if is_document(code.file) else decode_source(content)
 
 
 class Stock:
@@ -203,10 +205,11 @@ class Stock:
         return {path.removeprefix(f"{folder}/"): size for path, size, _ in self._files.walk(folder)}
 
 
-def _unpack(files: Files, snapshot: str, folder: Path) -> None:
+def _unpack(files: Files, snapshot: str, folder: Path, only: str | None) -> None:
     copies: defaultdict[_Place, list[tuple[str, int]]] = defaultdict(list)
     folder.mkdir()
-    for path, entry, place in sorted(_listing(files, snapshot)):  # A folder sorts before what is in it.
+    wanted = (row for row in _listing(files, snapshot, near=only) if only in (None, row[0]))
+    for path, entry, place in sorted(wanted):  # A folder sorts before what is in it.
         target = os.path.join(folder, path)
         if place:
             copies[place].append((target, 0o755 if entry.kind == "program" else 0o644))
@@ -234,13 +237,14 @@ class Checkouts:
         self._cache = cache.absolute()
         self._spare = spare
         self._hold = hold
-        self._held: dict[str, tuple[Path, int]] = {}
+        self._held: dict[tuple[str, str | None], tuple[Path, int]] = {}
         self._guard = threading.Lock()
 
     def __call__(self, code: Code) -> Path:
         with self._guard:
-            known = self._held.pop(code.snapshot, None)
-            held = self._held[code.snapshot] = known or self._acquire(code.snapshot)
+            # Documents that were sent together share a snapshot, and each needs only itself.
+            key = code.snapshot, code.file if code.file.endswith(SENT_ENDING) else None
+            held = self._held[key] = self._held.pop(key, None) or self._acquire(*key)
             if self._hold and len(self._held) > self._hold:
                 os.close(self._held.pop(next(iter(self._held)))[1])
             return held[0]
@@ -253,16 +257,17 @@ class Checkouts:
                 if folder.name[:32] not in kept:
                     _discard(folder)
 
-    def _acquire(self, snapshot: str) -> tuple[Path, int]:
+    def _acquire(self, snapshot: str, only: str | None) -> tuple[Path, int]:
         # Checkouts are not synced to disk, so one from before a loss of power cannot be trusted.
-        folder = self._cache / (f"{snapshot[:32]}-{_BOOT_ID.read_text()[:8]}" if _BOOT_ID.exists() else snapshot[:32])
+        boot = _BOOT_ID.read_text()[:8] if _BOOT_ID.exists() else None
+        folder = self._cache / "-".join(filter(None, [snapshot[:32], only, boot]))
         if (lock := _share(folder)) is not None:
             return folder, lock
         self._cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _alone(self._cache):
             while (lock := _share(folder)) is None:
                 self._prune()
-                _unpack(self._files, snapshot, self._cache / ".draft")
+                _unpack(self._files, snapshot, self._cache / ".draft", only)
                 (self._cache / ".draft").rename(folder)
         return folder, lock
 

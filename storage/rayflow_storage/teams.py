@@ -10,6 +10,7 @@ from rayflow_storage.database import upsert
 from rayflow_storage.listings.paging import Listing, Page, Record, fetch
 from rayflow_storage.tables import audit, metadata
 from rayflow_storage.tables.dags import dag, import_error
+from rayflow_storage.tables.pipelines import operator_list
 from rayflow_storage.tables.users import team
 
 Conditions = list[ColumnElement[bool]]
@@ -80,4 +81,5 @@ def remove(connection: Connection, name: str) -> None:
         if is_owned and connection.scalar(select(table.c.team).where(table.c.team == name).limit(1)):
             kind = "DAG" if table is dag else table.name
             raise Conflict(f"Team {name!r} still owns a {kind}. Delete that or give it away first.")
+    connection.execute(delete(operator_list).where(operator_list.c.team_name == name))
     connection.execute(delete(team).where(team.c.name == name))

@@ -33,9 +33,10 @@ RULES = {
         list_backfills get_backfill get_backfill_dates get_assets get_asset get_asset_events get_upstream_asset_events
         get_pools get_pool get_teams get_team get_event_logs get_event_log get_metrics get_me change_password
         get_progress get_dag_metrics get_task_instance_metrics
+        get_pipelines get_pipeline get_pipeline_schema get_operator_list
     """,
     "user": """
-        submit_dag get_result
+        submit_dag get_result put_pipeline put_pipelines validate_pipeline get_palette
         trigger_dag_run patch_dag_run clear_dag_run cancel_dag_run delete_dag_run patch_dag patch_dags reparse_dag_file
         create_xcom_entry update_xcom_entry delete_xcom_entry clear_task_instances patch_task_instance
         patch_task_instance_dry_run patch_task_group_instances patch_task_group_instances_dry_run update_hitl_detail
@@ -44,12 +45,12 @@ RULES = {
     "operator": """
         delete_dag roll_back_dag post_pool patch_pool delete_pool get_variables get_variable post_variable
         patch_variable delete_variable get_connections get_connection post_connection patch_connection delete_connection
-        import_pools import_variables import_connections
+        import_pools import_variables import_connections delete_pipeline
     """,
     # Tokens, because they are another user's.
     "admin": """
         get_users get_user post_user patch_user delete_user get_tokens post_token delete_token post_team patch_team
-        delete_team rotate_keys clean_database get_shards get_dag_files
+        delete_team rotate_keys clean_database get_shards get_dag_files put_operator_list
     """,
 }
 RUNS = "/api/v2/dags/d/dagRuns"

@@ -101,7 +101,7 @@ def without_takeover(
     """A file of `team` may have the id of a submitted DAG, unless that is deployed or another team's."""
     for spec in parsed.specs:
         if (holder := submitted.get(spec.dag_id)) and not (holder.is_stale and holder.team in (None, team)):
-            what = "another team has submitted" if holder.is_stale else "was deployed from Python"
+            what = "another team has submitted" if holder.is_stale else "was deployed from Python or sent as a pipeline"
             message = f"The DAG id {spec.dag_id!r} is that of a DAG that {what}. Choose another, or delete that DAG."
             return _refused(parsed, folder, spec.line, message)
     return parsed

@@ -78,7 +78,7 @@ def _outcome(job: Job) -> Outcome:
     path = os.path.join(job.folder, job.file)
     try:
         swap_process_link(_ParentLink(job))
-        dags = load_file(Path(path), Path(job.folder)).dags
+        dags = load_file(Path(path), Path(job.folder), allowed=job.allowed).dags
         specs = [to_spec(dag) for dag in dags.values()]
         if job.preview:
             return Outcome(runs=_preview(dags, job.preview))

@@ -25,6 +25,7 @@ class Job(Message, frozen=True, kw_only=True, tag=True):
     background: bool
     lookups: tuple[str, str]  # The address and the secret of whoever has the variables and connections.
     preview: Preview | None = None
+    allowed: list[str] | None = None  # What a YAML file may name, if its team has a list.
 
 
 class Problem(Message, frozen=True, kw_only=True):

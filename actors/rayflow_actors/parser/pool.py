@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
@@ -15,10 +16,12 @@ from queue import Empty, SimpleQueue
 import msgspec
 import psutil
 
+from rayflow.documents import is_document
 from rayflow.errors import Unavailable
 from rayflow.protocol.work import RunPlan
 from rayflow.settings import Settings
 from rayflow.spec import DagSpec
+from rayflow_actors.parser.compiler import child_environment
 from rayflow_actors.parser.lookups import Lookups
 from rayflow_actors.parser.messages import Job, Outcome, Preview, Problem, Report, Started
 
@@ -54,7 +57,16 @@ class _Import:
 class Pool:
     """For one thread. `news` is set whenever `results` has something to do."""
 
-    def __init__(self, folder: str, settings: Settings, *, origin: str | None = None, background: bool = False) -> None:
+    def __init__(
+        self,
+        folder: str,
+        settings: Settings,
+        *,
+        origin: str | None = None,
+        background: bool = False,
+        allowed: Callable[[str], list[str] | None] = lambda _: None,
+    ) -> None:
+        self._allowed = allowed
         self.news = threading.Event()
         self._folder = folder
         self._settings = settings
@@ -138,6 +150,7 @@ class Pool:
             background=self._background,
             lookups=(self._lookups.address, self._lookups.secret),
             preview=preview,
+            allowed=self._allowed(file) if is_document(file) else None,
         )
         self._imports[file] = self._by_number[job.number] = _Import(job, urgent, time.monotonic())
         self._send(job)
@@ -157,16 +170,12 @@ class Pool:
                 self._by_number.pop(message.number).report = message
 
     def _start_server(self) -> None:
-        # A fixed seed gives sets the same order in every import, and so a file the same spec.
-        environment = {"PYTHONHASHSEED": "0"} | {
-            name: value for name, value in os.environ.items() if not name.upper().startswith(("RAYFLOW_", "RAY_AUTH"))
-        }
         self._server = subprocess.Popen(
             [sys.executable, "-P", "-m", "rayflow_actors.parser.forkserver"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env=environment,
+            env=child_environment(),
             start_new_session=True,
         )
         threading.Thread(target=self._listen, args=[self._server], daemon=True).start()

@@ -24,7 +24,7 @@ from rayflow_actors.parser.sources.base import Source
 from rayflow_actors.parser.timer import Timer
 from rayflow_actors.parser.tree import WATCHED, Tree
 from rayflow_actors.parser.versions import code_of, differs_only_by_noise
-from rayflow_storage import catalog, dags, schema, submissions, sweeps
+from rayflow_storage import catalog, dags, pipelines, schema, submissions, sweeps
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
 from rayflow_storage.ownership import Ownership
@@ -76,7 +76,9 @@ class Parser:
     def run(self, caught_up: Callable[[], None]) -> None:
         """Until told to stop. `caught_up` is called whenever every import that was owed is stored."""
         with ExitStack() as stack:
-            self._pool = Pool(self._folder, self._settings, origin=self._origin, background=True)
+            self._pool = Pool(
+                self._folder, self._settings, origin=self._origin, background=True, allowed=self._operators
+            )
             stack.callback(self._pool.close)
             self._gateway = stack.enter_context(closing(Gateway(self._database)))
             self._source.start(self._pool.news)
@@ -218,6 +220,13 @@ class Parser:
             self._requested.add(file)
             self._pool.submit(file, urgent=len(files) <= _URGENT_FILES)
         self._requests_at = time.monotonic() + _REQUEST_INTERVAL
+
+    def _operators(self, file: str) -> list[str] | None:
+        def read() -> list[str] | None:
+            with self._database.read() as connection:
+                return pipelines.operators_of(connection, Ownership.read(connection).team_of(self._origin, file))
+
+        return self._patiently(read, Unavailable)
 
     def _circumstances(self, results: list[ParsedFile]) -> _Circumstances:
         dag_ids = [spec.dag_id for parsed in results for spec in parsed.specs]

@@ -6,9 +6,11 @@ import stat
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from posixpath import basename, dirname, join
 
+from rayflow.documents import FILE_ENDINGS, may_hold_dags
 from rayflow.settings import Settings
 from rayflow_actors.parser.ignores import IGNORE_FILE, Ignores
 from rayflow_actors.parser.messages import ABSENT, is_code, listing_text, storable
@@ -175,7 +177,7 @@ class Tree:
         if not required and not is_code(path):
             room = self._budget.size - self._size + (old.size if old else 0)
             if status.st_size > min(MAX_FILE_BYTES, room) or self._is_restless(path, status):
-                self._link(path)
+                self._link(path, may_define_dags=self._is_unread_document(path, status))
                 return
         settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS
         try:
@@ -189,6 +191,13 @@ class Tree:
             self._edits[path].append(time.time())
         size = 0 if is_code(path) else len(content)
         self._put(path, _Node(entry, stamp_of(status) if settled else None, size, _may_define_dags(path, content)))
+
+    def _is_unread_document(self, path: str, status: os.stat_result) -> bool:
+        """Once it has been imported, it is required, and so copied."""
+        if path.endswith(FILE_ENDINGS) and status.st_size <= MAX_FILE_BYTES:
+            with suppress(OSError), open(join(self.folder, path), "rb") as file:
+                return _may_define_dags(path, file.read())
+        return False
 
     def _is_restless(self, path: str, status: os.stat_result) -> bool:
         edits = self._edits.get(path, deque())
@@ -234,8 +243,10 @@ def _is_hidden(path: str) -> bool:
 
 
 def _may_define_dags(path: str, content: bytes) -> bool:
-    if not path.endswith(".py") or storable(path) != path:
+    if not path.endswith((".py", *FILE_ENDINGS)) or storable(path) != path:
         return False
+    if path.endswith(FILE_ENDINGS):
+        return basename(path).partition(".")[0] != "defaults" and may_hold_dags(content)
     text = content.lower()
     return (b"airflow" in text or b"rayflow" in text) and (b"dag" in text or b"asset" in text)
 

@@ -7,8 +7,10 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 
+from rayflow.documents.faults import InvalidDocument
 from rayflow.errors import RayflowError
 from rayflow_ui.api import manual, routes, routing, system, transfers
+from rayflow_ui.operations.pipelines import problem_of
 from rayflow_ui.site import Site, status_of
 
 
@@ -27,7 +29,7 @@ def create_api(site: Site) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        exception_handlers={RayflowError: _refusal, RequestValidationError: _invalid},
+        exception_handlers={RayflowError: _refusal, InvalidDocument: _faulty, RequestValidationError: _invalid},
         generate_unique_id_function=lambda route: route.name,
     )
     api.state.site = site
@@ -42,6 +44,10 @@ def create_api(site: Site) -> FastAPI:
 async def _refusal(_: Request, error: RayflowError) -> JSONResponse:
     status = status_of(error)
     return JSONResponse({"detail": str(error)}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+
+
+async def _faulty(_: Request, error: InvalidDocument) -> JSONResponse:
+    return JSONResponse({"detail": [{"type": "document", **vars(problem_of(each))} for each in error.faults]}, 422)
 
 
 async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -18,6 +18,8 @@ from rayflow_ui.operations import (
     health,
     instances,
     outputs,
+    palette,
+    pipelines,
     pools,
     runs,
     secrets,
@@ -72,6 +74,18 @@ def add_routes(api: FastAPI) -> None:
     add("GET", V2 + "/importErrors", files.get_import_errors)
     add("GET", V2 + "/importErrors/{import_error_id}", files.get_import_error)
     add("PUT", V2 + "/parseDagFile/{file_token}", files.reparse_dag_file, status_code=201)
+
+    add, one = partial(add_operation, api, "Pipelines"), V2 + "/pipelines/{dag_id}"
+    add("GET", V2 + "/pipelines", pipelines.get_pipelines)
+    add("PUT", V2 + "/pipelines", pipelines.put_pipelines)
+    add("GET", one, pipelines.get_pipeline)
+    add("PUT", one, pipelines.put_pipeline)
+    add("DELETE", one, pipelines.delete_pipeline)
+    add("POST", one + "/validate", pipelines.validate_pipeline)
+    add("GET", V2 + "/pipelineSchema", palette.get_pipeline_schema)
+    add("GET", V2 + "/pipelinePalette", palette.get_palette)
+    add("GET", V2 + "/pipelineOperators", palette.get_operator_list)
+    add("PUT", V2 + "/pipelineOperators", palette.put_operator_list)
 
     add = partial(add_operation, api, "Logs, XComs and links")
     add("GET", TASK + "/logs/{try_number}", texts.get_log, response_model=texts.Log)

@@ -5,14 +5,15 @@ import warnings
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
+from rayflow.documents.reading import decode
 from rayflow.errors import BadInput
 from rayflow_ui.inputs import parse_json
-from rayflow_ui.operations.base import Input, Paging
+from rayflow_ui.operations.base import Input, Paging, RawBody
 from rayflow_ui.operations.caller import ROLES, Role
 from rayflow_ui.site import bearer_token, check_url, site_of
 
@@ -48,13 +49,17 @@ def add_operation(
     endpoint.__doc__ = operation.__doc__
     if signature.return_annotation is None:
         options.setdefault("status_code", 204)
+    extra: dict[str, Any] = {"x-role": ROLES[operation].value, "security": [{"Bearer": []}]}
+    if any(each.annotation is RawBody for each in signature.parameters.values()):
+        kinds = {kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")}
+        extra["requestBody"] = {"required": True, "content": kinds}
     api.router.add_api_route(
         path,
         endpoint,
         methods=[method],
         name=name or operation.__name__,
         tags=[tag],
-        openapi_extra={"x-role": ROLES[operation].value, "security": [{"Bearer": []}]},
+        openapi_extra=extra,
         **options,
     )
 
@@ -63,11 +68,17 @@ def _placed(parameter: inspect.Parameter, path: str) -> inspect.Parameter:
     parameter, kind = parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY), parameter.annotation
     if f"{{{parameter.name}}}" in path.replace(":path", ""):
         return parameter.replace(default=inspect.Parameter.empty)
+    if kind is RawBody:
+        return parameter.replace(annotation=Annotated[RawBody, Depends(_raw_body)])
     if isinstance(kind, type) and issubclass(kind, Input):
         kind.model_rebuild()  # Now, so that no first request waits for it.
         if not issubclass(kind, Paging):
             return parameter
     return parameter.replace(annotation=Annotated[kind, Query()])
+
+
+async def _raw_body(request: Request) -> RawBody:
+    return RawBody(text=decode(await request.body()))
 
 
 class _StrictRequest(Request):

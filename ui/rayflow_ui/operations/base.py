@@ -37,6 +37,12 @@ class Input(Model):
     model_config = ConfigDict(extra="forbid")
 
 
+class RawBody(Input):
+    """A request's whole body, which the operation reads itself."""
+
+    text: Private[str] = Field(max_length=2**20)
+
+
 class Paging(Input):
     limit: Count = Field(default=50, description=f"No page has more than {MAX_PAGE} entries.")
     offset: Count = 0

@@ -149,8 +149,11 @@ Operation = TypeVar("Operation", bound=Callable[..., Any])
 ROLES: dict[Callable[..., Any], Role] = {}  # Of every operation that has been imported.
 
 
-def reads(role: Role) -> Callable[[Operation], Operation]:
-    """With a `dag_id`, the caller must be able to see that DAG. A list passes `caller.sight` to its query."""
+def reads(role: Role, *, may_be_new: bool = False) -> Callable[[Operation], Operation]:
+    """With a `dag_id`, the caller must be able to see that DAG. A list passes `caller.sight` to its query.
+
+    If the DAG `may_be_new`, the operation itself checks whose the id is.
+    """
 
     def mark(function: Operation) -> Operation:
         names = list(inspect.signature(function).parameters)[1:]
@@ -158,7 +161,7 @@ def reads(role: Role) -> Callable[[Operation], Operation]:
         @wraps(function)
         def operation(caller: Caller, /, *args: Any, **kwargs: Any) -> Any:
             caller.require(role)
-            dag_id = _subject(dict(zip(names, args, strict=False)) | kwargs).get("dag_id")
+            dag_id = None if may_be_new else _subject(dict(zip(names, args, strict=False)) | kwargs).get("dag_id")
             if dag_id not in (None, ANY) and not (caller._change and caller._change.entry.dag_id == dag_id):
                 replace(caller, _change=None).check_dag(str(dag_id))
             return function(caller, *args, **kwargs)
@@ -169,11 +172,11 @@ def reads(role: Role) -> Callable[[Operation], Operation]:
     return mark
 
 
-def changes(role: Role, *, is_urgent: bool = False) -> Callable[[Operation], Operation]:
+def changes(role: Role, *, is_urgent: bool = False, may_be_new: bool = False) -> Callable[[Operation], Operation]:
     """With a `dag_id`, that DAG must be the caller's. The audit log gets the operation's name and arguments.
 
     A `dry_run` is not logged, and a failure only if it may have changed something. If the change `is_urgent`, a task
-    is about to start, and the entry lets that task's commit go first.
+    is about to start, and the entry lets that task's commit go first. `may_be_new` is as for `reads`.
     """
 
     def mark(function: Operation) -> Operation:
@@ -188,7 +191,7 @@ def changes(role: Role, *, is_urgent: bool = False) -> Callable[[Operation], Ope
                 details["api_token"] = caller.token_name
             change = Change(audit.Entry(caller.name, function.__name__, details, **subject))
             caller = replace(caller, _change=change)
-            if "dag_id" in subject:
+            if "dag_id" in subject and not may_be_new:
                 caller.check_dag(subject["dag_id"])
             try:
                 result = function(caller, *args, **kwargs)

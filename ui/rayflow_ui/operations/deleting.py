@@ -34,6 +34,11 @@ def delete_dag_run(caller: Caller, dag_id: str, run_id: str) -> None:
 @changes(Role.OPERATOR)
 def delete_dag(caller: Caller, dag_id: str) -> None:
     """With its runs, which must have ended. If a file still defines it, it comes back when that is next imported."""
+    remove_dag(caller, dag_id)
+
+
+def remove_dag(caller: Caller, dag_id: str) -> None:
+    """Within a change."""
     with caller.read() as connection:
         caller.change.entry.last_team = dags.get(connection, dag_id).team
     with _in_steps(caller):

@@ -75,7 +75,10 @@ def get_dag_source(caller: Caller, dag_id: str, version_number: Count | None = N
 def roll_back_dag(caller: Caller, dag_id: str, to: Rollback) -> ListedVersion:
     """Rayflow's own. New runs get this version, whatever the file says, until this is called with null."""
     from rayflow_storage import catalog
+    from rayflow_ui.operations.pipelines import check_version
 
+    if to.version_number is not None:
+        check_version(caller, dag_id, to.version_number)
     with caller.write(catalog.writing) as connection:
         catalog.roll_back(connection, dag_id, to.version_number)
         current = dags.get_version(connection, dag_id, dags.get(connection, dag_id).version_number)

@@ -355,6 +355,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key", name="pk_login_attempts"),
     )
     op.create_table(
+        "operator_list",
+        sa.Column("team_name", NAME, nullable=False),
+        sa.Column("entries", JSON, nullable=False),
+        sa.PrimaryKeyConstraint("team_name", name="pk_operator_list"),
+    )
+    op.create_table(
         "parse_request",
         sa.Column("origin", NAME, nullable=False),
         sa.Column("file", NAME, nullable=False),

@@ -244,7 +244,8 @@ class Checkouts:
         with self._guard:
             # Documents that were sent together share a snapshot, and each needs only itself.
             key = code.snapshot, code.file if code.file.endswith(SENT_ENDING) else None
-            held = self._held[key] = self._held.pop(key, None) or self._acquire(*key)
+            known = self._held.pop(key, None)
+            held = self._held[key] = known or self._acquire(*key)
             if self._hold and len(self._held) > self._hold:
                 os.close(self._held.pop(next(iter(self._held)))[1])
             return held[0]

@@ -6,7 +6,7 @@ Every worker start pays for what is imported here, so the names in `rayflow.name
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from rayflow.names import OWN, PUBLIC
+from rayflow.names import OWN, PUBLIC, listed
 
 if TYPE_CHECKING:
     from rayflow.sdk.dag import DAG as DAG
@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from rayflow.sdk.decorators import task as task
     from rayflow.sdk.operator import BaseOperator as BaseOperator
     from rayflow.sdk.task_group import TaskGroup as TaskGroup
+    from rayflow.standard.program import ProgramOperator as ProgramOperator
 
-_NAMES = PUBLIC | OWN
+_NAMES = PUBLIC | OWN | listed("rayflow.standard.program", "ProgramOperator")
 __all__ = sorted(_NAMES)
 
 

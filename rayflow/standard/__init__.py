@@ -117,6 +117,7 @@ AIRFLOW_MODULES: dict[str, dict[str, str]] = {
 }
 
 _ALL = {name: target for names in AIRFLOW_MODULES.values() for name, target in names.items()}
+_ALL |= _names("program", "ProgramOperator")
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from rayflow.sdk.hook import BaseHook
+from rayflow.sdk.masking import MASK
 
 _SECONDS_TO_EXIT = 5
 _WORKER_MARK = "RAYFLOW_WORKER"  # By this a worker finds what its tasks have left running.
@@ -28,8 +29,10 @@ def exit_codes(value: int | Container[int] | None) -> Container[int]:
 
 
 class SubprocessHook(BaseHook):
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *, hiding: str = "", **kwargs: Any) -> None:
+        """`hiding` is a secret of this command alone. The process would remember one that `mask_secret` is given."""
         super().__init__(**kwargs)
+        self._hiding = hiding
         self.sub_process: subprocess.Popen[bytes] | None = None
 
     def run_command(
@@ -60,6 +63,7 @@ class SubprocessHook(BaseHook):
             try:
                 for raw in stack.enter_context(process.stdout):
                     line = raw.decode(output_encoding, errors="backslashreplace").rstrip()
+                    line = line.replace(self._hiding, MASK) if self._hiding else line
                     self.log.info("%s", line)
                 return SubprocessResult(process.wait(), line)
             except BaseException:

@@ -1,0 +1,1 @@
+"""Taking over from a live Airflow, which is only ever read."""

@@ -1,8 +1,6 @@
 """Settings: `RAYFLOW_*` variables, then `./rayflow.toml`, then `rayflow.toml` in the home folder."""
 
 import difflib
-import os
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,6 +20,7 @@ from rayflow.errors import BadInput
 from rayflow.rules.lanes import MAX_PRIORITY
 from rayflow.rules.mapping import MAX_MAP_LENGTH
 from rayflow.rules.partitions import PARTITIONS
+from rayflow.settings_files import read_files
 from rayflow.sizes import parse_bytes
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -81,6 +80,8 @@ class Settings(BaseSettings):
     fernet_key: SecretStr | None = None  # Several, with commas between: the first encrypts. By default, a file's.
     public_url: str | None = None  # Where browsers reach the pages, if that is through a proxy.
     oidc: Oidc | None = None
+    site: Annotated[str, Field(pattern=r"^[\w.-]{1,63}$")] | None = None  # This one's name, where there are two.
+    other_database_url: SecretStr | None = None  # The other site's.
 
     queues: dict[str, Queue] = {}
     pools: dict[str, Annotated[int, Field(ge=-1)]] = {}  # Slots by name; -1 is no limit.
@@ -114,14 +115,14 @@ class Settings(BaseSettings):
 
 def load_settings() -> Settings:
     """Read the settings, with every path absolute and every default filled in."""
-    here = _read(Path("rayflow.toml").absolute())
-    home = Path(os.environ.get("RAYFLOW_HOME") or str(here.get("home", "~/.rayflow"))).expanduser().absolute()
+    home, from_files = read_files()
     try:
-        settings = Settings(**_read(home / "rayflow.toml") | here)
+        settings = Settings(**from_files)
     except ValidationError as error:
         raise BadInput("; ".join(_explain(problem) for problem in error.errors())) from None
     except ValueError as error:
         raise BadInput(f"Bad setting in the environment: {error}") from None
+    _check_sites(settings)
     storage = settings.storage_url or str(home / "storage")
     return settings.model_copy(
         update={
@@ -133,13 +134,14 @@ def load_settings() -> Settings:
     )
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (OSError, ValueError) as error:
-        raise BadInput(f"{path}: {error}") from None
+def _check_sites(settings: Settings) -> None:
+    if bool(settings.site) != bool(settings.other_database_url):
+        raise BadInput("The settings site and other_database_url go together: give both, or neither.")
+    if other := settings.other_database_url:
+        if not all(url.get_secret_value().startswith("postgres") for url in (settings.database_url, other)):
+            raise BadInput("With two sites, database_url and other_database_url must both name PostgreSQL.")
+        if other == settings.database_url:
+            raise BadInput("other_database_url must name the other site's database, but is the same as database_url.")
 
 
 def _explain(problem: Any) -> str:

@@ -19,6 +19,8 @@ LONGEST = timedelta(days=36_500)
 Span = Annotated[timedelta, AfterValidator(lambda span: max(-LONGEST, min(span, LONGEST)))]
 Whole = Annotated[int, AfterValidator(lambda number: max(-(2**30), min(number, 2**30)))]
 
+CRITICAL = "critical"  # A tag, so that the file stays valid for Airflow.
+
 
 class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -204,6 +206,10 @@ class DagSpec(Spec):
     doc_md: str | None = None
     owners: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
+
+    @property
+    def is_critical(self) -> bool:
+        return CRITICAL in self.tags
 
     def digest(self) -> str:
         text = self.model_dump_json(exclude={"line": True, "tasks": {"__all__": {"line"}}})

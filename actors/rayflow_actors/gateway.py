@@ -2,14 +2,14 @@
 
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from rayflow.errors import Unavailable
 from rayflow.protocol.requests import Reply, Request
 from rayflow.rules.partitions import shard_of
 from rayflow_actors.commands import GetStatus, ShardStatus
 from rayflow_actors.wire import Disconnected, Line
-from rayflow_storage import leases
+from rayflow_storage import leases, sites
 from rayflow_storage.database import Database
 
 _NO_SCHEDULER = "No scheduler is running for this database. Start one with `rayflow standalone`."
@@ -30,7 +30,7 @@ class Gateway:
         while True:
             try:
                 return self._call(self._owner(dag_id), request)
-            except Disconnected:
+            except (Disconnected, sites.NotActive):
                 raise
             except Unavailable:
                 self._leases = {}
@@ -50,12 +50,16 @@ class Gateway:
         found: list[ShardStatus | None] = [None] * max((lease.shards for lease in known.values()), default=0)
         for lease in known.values():
             with suppress(Unavailable):
-                line = Line(lease.address, lease.secret, timeout)
-                try:
-                    found[lease.shard] = line.call(GetStatus())
-                finally:
-                    line.close()
+                found[lease.shard] = _status(lease, timeout)
         return found
+
+    def tell_revoked(self) -> None:
+        """Have each shard whose lease was revoked find that out, and so ask for a new one."""
+        with self._database.read() as connection:
+            revoked = leases.revoked(connection)
+        for lease in revoked:
+            with suppress(Unavailable):
+                _status(lease, timeout=1)
 
     def close(self) -> None:
         for lines in self._idle.values():
@@ -72,6 +76,8 @@ class Gateway:
         shards = max((lease.shards for lease in known.values()), default=1)
         if lease := known.get(shard_of(dag_id, shards)):
             return lease
+        with self._database.read() as connection:
+            sites.require_active(connection)
         raise Unavailable(_NO_SCHEDULER)
 
     def _call(self, lease: leases.Lease, request: Request[Reply]) -> Reply:
@@ -91,3 +97,8 @@ class Gateway:
             return Line(lease.address, lease.secret, timeout=60)
         except Unavailable:
             raise Unavailable(_NO_SCHEDULER) from None
+
+
+def _status(lease: leases.Lease, timeout: float) -> ShardStatus:
+    with closing(Line(lease.address, lease.secret, timeout)) as line:
+        return line.call(GetStatus())

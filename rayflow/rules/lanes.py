@@ -79,9 +79,9 @@ def probe_lane(lane: Lane, default: "Queue") -> Lane | None:
     return None
 
 
-def rank_of(*, is_backfill: bool, team: int, queue: int, weight: int) -> int:
-    """One number for who goes first: live runs, then by the team's priority, the queue's and the task's."""
-    tier = (-is_backfill * 2**12 + team) * 2**12 + queue
+def rank_of(*, is_backfill: bool, is_critical: bool, team: int, queue: int, weight: int) -> int:
+    """One number for who goes first: live runs, critical DAGs, then by the priority of team, queue and task."""
+    tier = ((is_critical - 2 * is_backfill) * 2**12 + team) * 2**12 + queue
     return tier * 2**34 + max(-(2**32), min(weight, 2**32))
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from rayflow.errors import NotFound
 from rayflow.protocol.work import Code, RunPlan
-from rayflow.spec import DagSpec
+from rayflow.spec import CRITICAL, DagSpec
 from rayflow_storage.batch import Batch, change
-from rayflow_storage.tables.dags import dag, source, spec, version
+from rayflow_storage.tables.dags import dag, source, spec, tag, version
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,11 +87,21 @@ def get_spec(connection: Connection, digest: str) -> DagSpec:
 
 
 def timetable(connection: Connection, partitions: Collection[int]) -> Iterator[tuple[str, datetime | None, bool]]:
-    """For each DAG that is due at some time or whose schedule has changed: its id, that time, and whether it has."""
+    """For each DAG that is due at some time or whose schedule has changed: its id, that time, and whether it has.
+
+    Critical DAGs come first, and those whose time has passed count as changed. So they do not queue behind the others
+    that are overdue, as most are after a promotion.
+    """
     changed = dag.c.planned_version_id.is_distinct_from(dag.c.version_id)
     due = dag.c.next_run_after.is_not(None) & ~dag.c.is_paused
     query = select(dag.c.dag_id, dag.c.next_run_after, changed)
-    yield from connection.execute(query.where(dag.c.partition.in_(partitions), ~dag.c.is_stale, changed | due))
+    query = query.where(dag.c.partition.in_(partitions), ~dag.c.is_stale, changed | due)
+    critical, now = set(), datetime.now(UTC)
+    tagged = query.join_from(dag, tag, tag.c.dag_id == dag.c.dag_id).where(tag.c.name == CRITICAL)
+    for dag_id, time, has_changed in connection.execute(tagged):
+        critical.add(dag_id)
+        yield dag_id, time, has_changed or time <= now
+    yield from (row for row in connection.execute(query) if row[0] not in critical)
 
 
 _TIMES = [f"{which}_{name}" for which in ("last", "next") for name in ("run_after", "interval_start", "interval_end")]

@@ -7,9 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from sqlalchemy import Connection, select
 
 from rayflow.errors import BadInput, Conflict
 from rayflow.settings import Settings
+from rayflow_storage.tables import secrets
 
 KEY_FILE = "fernet.key"
 
@@ -36,6 +38,12 @@ class Keyring:
             f"Variables and connections cannot be opened without the key that they were encrypted with, and {problem}. "
             "Restore that key, or delete them all and enter them again."
         )
+
+    def check(self, connection: Connection) -> None:
+        """Raise now what opening a stored secret would."""
+        for table in (secrets.variable, secrets.connection):
+            if sample := connection.scalar(select(table.c.sealed).limit(1)):
+                self.open(sample)
 
     def sealer(self, sample: str | None) -> Callable[[bytes], str]:
         """What encrypts with the current key. `sample` is a token that is stored already, if there is any."""

@@ -2,15 +2,16 @@
 
 Taking a lease replaces its epoch. Every commit of a shard checks, under a lock, that its epoch is still there. So once
 `take` returns, each commit of the previous holder has either happened or never will, and what the new one loads is
-final. No clock takes part.
+final. No clock takes part. Only the active site's shards get one.
 """
 
 import secrets
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
+from rayflow_storage import sites
 from rayflow_storage.tables.engine import lease
 
 
@@ -25,6 +26,7 @@ class Lease:
 
 
 def take(connection: Connection, *, shard: int, shards: int, address: str, secret: str) -> Lease:
+    sites.require_active(connection)
     # Under another shard count, every shard may hold some of this one's partitions.
     connection.execute(delete(lease).where((lease.c.shard == shard) | (lease.c.shards != shards)))
     taken = Lease(shard, shards, secrets.token_hex(16), address, secret, datetime.now(UTC))
@@ -33,7 +35,18 @@ def take(connection: Connection, *, shard: int, shards: int, address: str, secre
 
 
 def current(connection: Connection) -> list[Lease]:
-    return [Lease(**row) for row in connection.execute(select(lease).order_by(lease.c.shard)).mappings()]
+    return _own(connection, lease.c.epoch != sites.REVOKED)
+
+
+def revoked(connection: Connection) -> list[Lease]:
+    return _own(connection, lease.c.epoch == sites.REVOKED)
+
+
+def _own(connection: Connection, which: ColumnElement[bool]) -> list[Lease]:
+    query = select(lease).where(which).order_by(lease.c.shard)
+    if connection.dialect.name == "postgresql":
+        query = query.where(sites.HAS_OWN_LEASES)
+    return [Lease(**row) for row in connection.execute(query).mappings()]
 
 
 def stands(connection: Connection, held: Lease) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
-from rayflow.errors import BadInput
+from rayflow.errors import BadInput, Unavailable
 from rayflow_storage.database import Database
 from rayflow_storage.tables import metadata
 
@@ -23,6 +23,8 @@ def prepare(database: Database) -> None:
     with database.read() as connection:
         if _revision(connection) == latest:
             return
+        if not database.is_sqlite and connection.scalar(text("SELECT pg_is_in_recovery()")):
+            raise Unavailable("The database is a replica, and its primary lacks the tables of this version of Rayflow.")
     with database.write() as connection:
         if not database.is_sqlite:
             connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})

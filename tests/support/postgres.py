@@ -15,6 +15,7 @@ from typing import Any, Self
 import psycopg2
 
 from tests.support.processes import Program, free_port
+from tests.support.wait import until
 
 NOT_INSTALLED = "PostgreSQL is not installed: no initdb on PATH or in /usr/lib/postgresql"
 
@@ -28,14 +29,15 @@ def find_programs() -> Path | None:
 
 
 class Postgres:
-    """A context manager. All its data goes when the block ends."""
+    """A context manager. All its data goes when the block ends. Given a `primary`, it is a streaming replica."""
 
-    def __init__(self) -> None:
+    def __init__(self, primary: "Postgres | None" = None) -> None:
         programs = find_programs()
         if programs is None:
             raise FileNotFoundError(NOT_INSTALLED)
         self.port = free_port()
-        self.password = secrets.token_hex(12)
+        self.password: str = primary.password if primary else secrets.token_hex(12)
+        self._primary = primary
         self._programs = programs
         self._numbers = itertools.count(1)
         self._server: Program | None = None
@@ -60,7 +62,16 @@ class Postgres:
         self.stop()
         shutil.rmtree(self._folder)
 
+    @property
+    def data(self) -> Path:
+        return self._folder / "data"
+
     def _initialize(self) -> None:
+        if self._primary:
+            options = ["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+            command = [str(self._programs / "pg_basebackup"), "--dbname", self._primary.url("postgres"), *options]
+            subprocess.run(command, check=True, **self._options)
+            return
         password = self._folder / "password"
         password.write_text(self.password)
         password.chmod(0o644)
@@ -78,6 +89,7 @@ class Postgres:
             f"port={self.port}",
             "unix_socket_directories=",
             "max_connections=300",
+            "wal_retrieve_retry_interval=200ms",
         ]
         command = [str(self._programs / "postgres"), "-D", "data", *(f"--{setting}" for setting in settings)]
         self._server = Program(command, self._folder / "log", **self._options)
@@ -93,21 +105,35 @@ class Postgres:
         """The URL of a new, empty database."""
         name = f"rayflow_{next(self._numbers)}"
         self._execute(f"CREATE DATABASE {name}")
-        return self._url(name)
+        return self.url(name)
 
     def drop_database(self, url: str) -> None:
         self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
+    def catch_up(self) -> None:
+        """Return once it has replayed all that its primary has committed."""
+        assert self._primary
+        position = self._primary._execute("SELECT pg_logical_emit_message(true, 'mark', '')")
+        until(lambda: self._execute(f"SELECT pg_last_wal_replay_lsn() >= '{position}'"), what="the replica to catch up")
+
+    def stop_replicating(self) -> None:
+        """Return once it receives nothing more."""
+        self._execute("ALTER SYSTEM SET primary_conninfo = ''")
+        self.stop()
+        self.start()
+
     def version(self) -> str:
         return subprocess.check_output([self._programs / "postgres", "--version"], text=True).split()[2]
 
-    def _url(self, database: str) -> str:
+    def url(self, database: str) -> str:
         return f"postgresql://rayflow:{self.password}@127.0.0.1:{self.port}/{database}"
 
-    def _execute(self, statement: str) -> None:
-        with closing(psycopg2.connect(self._url("postgres"))) as connection:
+    def _execute(self, statement: str) -> Any:
+        with closing(psycopg2.connect(self.url("postgres"))) as connection:
             connection.autocommit = True
-            connection.cursor().execute(statement)
+            cursor = connection.cursor()
+            cursor.execute(statement)
+            return cursor.fetchall()[0][0] if cursor.description else None
 
     def _answers(self) -> bool:
         try:

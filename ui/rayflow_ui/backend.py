@@ -23,7 +23,7 @@ class Backend:
     def __init__(self, settings: Settings, patience: float = 10) -> None:
         _make_private(settings.home)
         self.settings = settings
-        self.database = Database(settings.database_url.get_secret_value())
+        self.database = _database(settings)
         schema.prepare(self.database)
         self.files = Files(settings.storage_url)
         self.gateway = Gateway(self.database, patience)
@@ -61,6 +61,14 @@ class _ReadOnlySpill:
     @property
     def checkpoint_url(self) -> str:
         raise TypeError("Only tasks have checkpoints.")
+
+
+def _database(settings: Settings) -> Database:
+    if settings.site is None:
+        return Database(settings.database_url.get_secret_value())
+    from rayflow_ui.standby.watch import WatchedDatabase
+
+    return WatchedDatabase(settings)
 
 
 def _make_private(home: Path) -> None:

@@ -12,7 +12,7 @@ from enum import StrEnum
 from sqlalchemy import Connection, case, delete, func, insert, null, select, true, update
 
 from rayflow.errors import Unavailable
-from rayflow_storage.tables.engine import lease
+from rayflow_storage.tables.engine import lease, orders
 from rayflow_storage.tables.sites import site
 
 # How long a site goes on after it was last vouched for, and so how long a promotion waits if it cannot fence it.
@@ -50,6 +50,7 @@ class Record:
     has_standby: bool
     vouched_at: datetime
     draining_until: datetime | None = None
+    owes_resume: bool = False
     fenced_by: str | None = None
 
     def supersedes(self, other: "Record") -> bool:
@@ -127,6 +128,7 @@ def claim(connection: Connection, name: str, term: int) -> None:
     standing = _hold(connection)
     assert standing.record
     if standing.record.term < term:
+        _resume(connection, standing.record)
         _begin_term(connection, standing.record.installation, term, name)
         connection.execute(delete(lease))
 
@@ -156,9 +158,13 @@ def drain(connection: Connection, span: timedelta | None) -> None:
     """Let no task start for that long, or with None let them start again."""
     standing = _hold(connection)
     assert standing.record
+    if span is None:
+        _resume(connection, standing.record)
+    elif connection.execute(update(orders).where(orders.c.state == "running").values(state="draining")).rowcount:
+        connection.execute(update(site).values(owes_resume=True))
     connection.execute(update(site).values(draining_until=span and standing.now + span))
     if bool(span) != bool(standing.record.draining_until):
-        _revoke_leases(connection)  # Shards look only when they load.
+        _revoke_leases(connection)  # Shards read their orders when they load, so none starts a task after this.
 
 
 def fence(connection: Connection, term: int, by: str) -> None:
@@ -186,6 +192,12 @@ def _hold(connection: Connection) -> Standing:
     connection.exec_driver_sql("SET LOCAL lock_timeout = '5s'")  # Every writer queues behind this lock.
     connection.execute(select(func.pg_advisory_xact_lock(_SITE_LOCK)))
     return read(connection)
+
+
+def _resume(connection: Connection, record: Record) -> None:
+    if record.owes_resume:
+        connection.execute(update(orders).where(orders.c.state == "draining").values(state="running"))
+        connection.execute(update(site).values(owes_resume=False))
 
 
 def _spare_the_standby(connection: Connection) -> None:

@@ -15,7 +15,7 @@ from rayflow.protocol.lookups import StoredVariable
 from rayflow.settings import load_settings
 from rayflow_actors.commands import GetStatus
 from rayflow_actors.gateway import Gateway
-from rayflow_storage import leases, replication, schema, sites
+from rayflow_storage import leases, orders, replication, schema, sites
 from rayflow_storage.batch import Batch, Committer
 from rayflow_storage.sites import NotActive, Role
 from rayflow_storage.tables.sites import site
@@ -89,6 +89,7 @@ def both(tmp_path, primary, sleeps):
         schema.prepare(east.pair.own)
         with east.pair.own.write() as connection:
             sites.enrol(connection, "east")
+            orders.begin(connection, 1)
             Vault(east.settings).put(connection, [StoredVariable(key="colour", value="teal")])
         east.lease = east.take_lease()
         west.place.postgres.catch_up()
@@ -216,6 +217,7 @@ def test_a_switch_over_that_would_lose_something_leaves_the_other_site_active(bo
 
     with east.pair.own.write() as connection:
         sites.drain(connection, timedelta(seconds=-1))  # As a killed command leaves it.
+    assert east.place.is_draining()
     east.watch.act()
     assert not east.place.is_draining()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cryptography.fernet import Fernet
 
-from rayflow_storage import sites
+from rayflow_storage import orders
 from rayflow_storage.database import Database
 from tests.support.cli import RAYFLOW
 from tests.support.postgres import Postgres
@@ -61,8 +61,8 @@ class Place:
 
     def is_draining(self) -> bool:
         with closing(Database(self.env["RAYFLOW_DATABASE_URL"])) as database, database.read() as connection:
-            record = sites.read(connection).record
-        return record is not None and record.draining_until is not None
+            found = orders.read(connection)
+        return found is not None and found.state == "draining"
 
     def cut(self, *, storage: bool) -> None:
         self.link.is_cut = True

@@ -1,7 +1,6 @@
 """Scheduled instances on their way to a worker."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from functools import lru_cache
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -14,8 +13,6 @@ from rayflow.rules.lanes import Lane, lane_for, probe_lane, rank_of
 from rayflow.settings import Settings
 from rayflow.states import TaskInstanceState as State
 from rayflow_actors.shard.live import LiveRun
-from rayflow_storage import sites
-from rayflow_storage.database import Database
 
 
 class Queues:
@@ -28,7 +25,6 @@ class Queues:
         self._gates: WeakValueDictionary[tuple[object, ...], Gate[Instance]] = WeakValueDictionary()
         self._lanes: WeakKeyDictionary[Node, Lane] = WeakKeyDictionary()
         self._shared = lru_cache(4096)(lambda lane: lane)  # Equal lanes are then one object, and compare at once.
-        self.is_draining = settings.site is not None and _is_draining(settings)  # For a switch-over: no task starts.
 
     def lane(self, live: LiveRun, instance: Instance) -> Lane:
         """That of its next attempt, or of the one that is running."""
@@ -69,7 +65,7 @@ class Queues:
         is_ready = instance.state is State.SCHEDULED and live.may_start_tasks and not in_worker
         if (ticket := self.ticket(instance)) and not (is_ready and ticket.lane == self.lane(live, instance)):
             self.admission.withdraw(self._tickets.pop(instance)[0])
-        if is_ready and instance not in self._tickets and not self.is_draining:
+        if is_ready and instance not in self._tickets:
             self._offer(live, instance)
 
     def take(self, lane: Lane) -> tuple[LiveRun, Instance] | None:
@@ -124,10 +120,3 @@ class Queues:
             self._holding[instance] = gates
             for gate in gates:
                 gate.holders.add(instance)
-
-
-def _is_draining(settings: Settings) -> bool:
-    """It holds for as long as the shard's lease does: that is revoked when a drain begins or ends."""
-    with closing(Database(settings.database_url.get_secret_value())) as database, database.read() as connection:
-        record = sites.read(connection).record
-    return record is not None and record.draining_until is not None

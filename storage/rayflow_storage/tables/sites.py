@@ -17,6 +17,7 @@ site = Table(
     Column("timeline", Text, nullable=False),  # PostgreSQL's, which changes when a replica is promoted.
     Column("has_standby", Boolean, nullable=False),  # One has been seen in this term, and so might be promoted.
     Column("vouched_at", Instant, nullable=False),  # Until then, no standby had been promoted.
-    Column("draining_until", Instant),  # While it is set, no task starts.
+    Column("draining_until", Instant),  # A switch-over waits for the running tasks, and renews this meanwhile.
+    Column("owes_resume", Boolean, nullable=False),  # The switch-over drained the engine, and no operator had.
     Column("fenced_by", Name),
 )

@@ -22,7 +22,7 @@ from pathlib import Path
 from airflow.sdk import DAG, task
 
 def mark():
-    with open(Path(os.environ["RAYFLOW_HOME"], "marks"), "a") as file:
+    with open(Path(os.environ["PLACE"], "marks"), "a") as file:
         print(time.time(), file=file)
 
 with DAG("pulse", schedule=timedelta(seconds=1), start_date=datetime(2024, 1, 1), tags=["critical"]):

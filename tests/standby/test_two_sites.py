@@ -4,6 +4,7 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import psutil
 import pytest
@@ -20,19 +21,19 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(400), pytest.mark.usefixture
 
 DAGS = """
 import os, time
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from airflow.sdk import DAG, Variable, task
 
-ROOT = Path(os.environ["RAYFLOW_HOME"]).parent
+ROOT = Path(os.environ["PLACE"]).parent
 
 def mark(what):
     with open(ROOT / "marks", "a") as file:
-        print(what, Path(os.environ["RAYFLOW_HOME"]).name, os.getpid(), file=file)
+        print(what, Path(os.environ["PLACE"]).name, os.getpid(), file=file)
 
 def hold(ti):
     mark(ti.task_id)
-    while not (ROOT / f"{ti.dag_id}-{Path(os.environ['RAYFLOW_HOME']).name}-may-end").exists():
+    while not (ROOT / f"{ti.dag_id}-{Path(os.environ['PLACE']).name}-may-end").exists():
         time.sleep(0.05)
 
 with DAG("daily", schedule="@daily", start_date=datetime(2024, 1, 1), end_date=datetime(2024, 1, 3), catchup=True):
@@ -40,7 +41,7 @@ with DAG("daily", schedule="@daily", start_date=datetime(2024, 1, 1), end_date=d
 
 with DAG("cut_short"):
     large = task(lambda: "x" * 100_000, task_id="large")()
-    again = task(hold, task_id="again", retries=1)()
+    again = task(hold, task_id="again", retries=1, retry_delay=timedelta(0))()
     large >> [again, task(hold, task_id="once")()]
     again >> task(lambda text: [len(text), Variable.get("colour")], task_id="use")(large)
 
@@ -100,11 +101,10 @@ def test_the_standby_takes_over_from_a_site_that_is_cut_off_and_later_hands_back
         (tmp_path / "cut_short-west-may-end").touch()
         promoted = rayflow("site", "promote", env=west.env)
         assert promoted.returncode == 0, promoted.stderr
-        for refused in (
-            set_variable(old, "lost"),
-            old.api.post("/api/v2/dags/plain/dagRuns", json={"logical_date": None}),
-        ):
-            assert (refused.status_code, "This site is paused" in refused.text) == (503, True)
+        refused = set_variable(old, "lost")
+        assert (refused.status_code, "This site is paused" in refused.text) == (503, True)
+        trigger = partial(old.api.post, "/api/v2/dags/plain/dagRuns", json={"logical_date": None})
+        until(lambda: "This site is paused" in trigger().text, what="east's shards to stop")
 
         wait_until_serving(new)
         new.wait("cut_short", cut_short)

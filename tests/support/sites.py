@@ -91,6 +91,7 @@ def two_places(root: Path, primary: Postgres) -> Iterator[tuple[Place, Place]]:
             link, storage = stack.enter_context(closing(Link(other.port))), root / f"{site}-storage"
             env = shared | {
                 "RAYFLOW_HOME": str(root / site),
+                "PLACE": str(root / site),  # For DAG files, which are not shown Rayflow's own variables.
                 "RAYFLOW_SITE": site,
                 "RAYFLOW_DATABASE_URL": own.url(name),
                 "RAYFLOW_OTHER_DATABASE_URL": other.url(name).replace(f":{other.port}/", f":{link.port}/"),

@@ -58,12 +58,13 @@ def _copy(pair: Pair, target: Path, owner: os.stat_result) -> None:
         raise BadInput("pg_basebackup is not on PATH. It comes with PostgreSQL's client programs.")
     url = pair.other.url
     source = url._replace(drivername="postgresql", password=None).render_as_string()
-    password = {"PGPASSWORD": url.password} if url.password else {}  # `ps` would show it in the command.
-    as_owner: dict[str, Any] = {"user": owner.st_uid, "group": owner.st_gid} if os.geteuid() == 0 else {}
+    env = os.environ | ({"PGPASSWORD": url.password} if url.password else {})  # `ps` would show it in the command.
+    as_owner: dict[str, Any] = {}
+    if os.geteuid() == 0:
+        as_owner = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []}
+        env.pop("HOME", None)  # It would look for certificates there, and be refused.
     options = ["--write-recovery-conf", "--checkpoint=fast", "--no-password"]
     command = [program, "--dbname", source, "--pgdata", str(target), *options]
-    done = subprocess.run(
-        command, env=os.environ | password, cwd="/", stderr=subprocess.PIPE, text=True, errors="replace", **as_owner
-    )
+    done = subprocess.run(command, env=env, cwd="/", stderr=subprocess.PIPE, text=True, errors="replace", **as_owner)
     if done.returncode:
         raise Unavailable(f"The database could not be copied, and nothing was changed. {done.stderr.strip()}")

@@ -122,7 +122,8 @@ def load_settings() -> Settings:
         raise BadInput("; ".join(_explain(problem) for problem in error.errors())) from None
     except ValueError as error:
         raise BadInput(f"Bad setting in the environment: {error}") from None
-    _check_sites(settings)
+    if settings.other_database_url and not settings.site:
+        raise BadInput("The setting other_database_url needs the setting site, which is this site's name.")
     storage = settings.storage_url or str(home / "storage")
     return settings.model_copy(
         update={
@@ -132,16 +133,6 @@ def load_settings() -> Settings:
             "queues": {"default": Queue()} | settings.queues,
         }
     )
-
-
-def _check_sites(settings: Settings) -> None:
-    if bool(settings.site) != bool(settings.other_database_url):
-        raise BadInput("The settings site and other_database_url go together: give both, or neither.")
-    if other := settings.other_database_url:
-        if not all(url.get_secret_value().startswith("postgres") for url in (settings.database_url, other)):
-            raise BadInput("With two sites, database_url and other_database_url must both name PostgreSQL.")
-        if other == settings.database_url:
-            raise BadInput("other_database_url must name the other site's database, but is the same as database_url.")
 
 
 def _explain(problem: Any) -> str:

@@ -35,9 +35,7 @@ def test_a_file_saved_on_windows_is_read(write):
         ("[queues.gpu]\nnum_gpu = 1", r"queues.gpu.num_gpu in rayflow.toml \(did you mean num_gpus\?\)"),
         ("shards = 0", "shards: Input should be greater"),
         ('[queues.big]\nmemory = "lots"', "'lots' is not an amount of memory"),
-        ('site = "east"', "site and other_database_url go together"),
-        ('site = "east"\nother_database_url = "postgresql://west/db"', "must both name PostgreSQL"),
-        ('site = "a"\ndatabase_url = "postgresql://a"\nother_database_url = "postgresql://a"', "is the same as"),
+        ('other_database_url = "postgresql://west/db"', "needs the setting site"),
         ("shards = ", r"rayflow.toml: .*"),
     ],
 )

@@ -5,6 +5,7 @@ import sys
 from contextlib import closing
 from datetime import UTC, datetime
 
+import pytest
 from sqlalchemy import update
 
 from rayflow.protocol.work import Code
@@ -14,6 +15,7 @@ from rayflow.spec import DagSpec
 from rayflow_storage import catalog, dags, schema
 from rayflow_storage.database import Database
 from rayflow_storage.tables.dags import dag
+from tests.support.cli import invoke
 
 
 def test_a_critical_dag_outranks_every_priority_but_its_backfills_do_not():
@@ -43,6 +45,15 @@ def test_overdue_critical_dags_are_looked_at_before_all_others(database_url):
             *first, last = dags.timetable(connection, range(PARTITIONS))
 
     assert (sorted(first), last) == ([("b", past, True), ("c", future, False)], ("a", past, False))
+
+
+@pytest.mark.parametrize(
+    ("other", "complaint"), [("", "There is no second site"), ("postgresql://west/db", "two PostgreSQL databases")]
+)
+def test_half_a_setup_is_named(home, other, complaint):
+    env = {"RAYFLOW_SITE": "east", "RAYFLOW_OTHER_DATABASE_URL": other}
+
+    assert complaint in invoke("site", "status", env=env, code=2).output
 
 
 def test_the_supervisor_of_a_single_site_imports_nothing_heavy_and_starts_no_thread(home, tmp_path):

@@ -23,6 +23,10 @@ class Pair:
     def __init__(self, settings: Settings) -> None:
         if not (settings.site and settings.other_database_url):
             raise BadInput("There is no second site. Set `site` and `other_database_url` at both sites.")
+        # Checked here and not with the settings, which tasks also read, with the databases withheld.
+        urls = {url.get_secret_value() for url in (settings.database_url, settings.other_database_url)}
+        if len(urls) < 2 or not all(url.startswith("postgres") for url in urls):
+            raise BadInput("database_url and other_database_url must name two PostgreSQL databases, one at each site.")
         self.name = settings.site
         self.own = Database(settings.database_url.get_secret_value())
         try:

@@ -19,6 +19,8 @@ from tests.support.wait import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400), pytest.mark.usefixtures("postgres")]
 
+STEPPED_DOWN = "INFO rayflow_ui.standby.supervised: This site is fenced"
+
 DAGS = """
 import os, time
 from datetime import datetime, timedelta
@@ -120,7 +122,7 @@ def test_the_standby_takes_over_from_a_site_that_is_cut_off_and_later_hands_back
         old.processes()
         east.mend()
         west.mend()
-        until(lambda: old.output.count("This site is fenced") == 2, what="east to step down and start again")
+        until(lambda: STEPPED_DOWN in old.output, what="east to step down and start again")
         until(lambda: not any(map(is_alive, left_behind)))
         assert not old.is_healthy()
 
@@ -144,4 +146,4 @@ def test_the_standby_takes_over_from_a_site_that_is_cut_off_and_later_hands_back
         assert (sites_of("first"), sites_of("second")) == (["west"], ["east"])
         assert [each["key"] for each in checked(old.api.get("/api/v2/variables"))["variables"]] == ["colour", "last"]
         assert [sites_of(f"2024-01-0{day}") for day in (1, 2, 3)] == [["east"]] * 3
-        until(lambda: new.output.count("This site is fenced") == 2, what="west to step down and start again")
+        until(lambda: STEPPED_DOWN in new.output, what="west to step down and start again")

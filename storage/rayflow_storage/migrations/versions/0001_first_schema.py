@@ -396,6 +396,21 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("shard", name="pk_shard_lease"),
     )
     op.create_table(
+        "site",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("installation", sa.Text(), nullable=False),
+        sa.Column("term", sa.Integer(), nullable=False),
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("since", INSTANT, nullable=False),
+        sa.Column("timeline", sa.Text(), nullable=False),
+        sa.Column("has_standby", sa.Boolean(), nullable=False),
+        sa.Column("vouched_at", INSTANT, nullable=False),
+        sa.Column("draining_until", INSTANT, nullable=True),
+        sa.Column("owes_resume", sa.Boolean(), nullable=False),
+        sa.Column("fenced_by", NAME, nullable=True),
+        sa.PrimaryKeyConstraint("id", name="pk_site"),
+    )
+    op.create_table(
         "snapshot_sweep",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("count", sa.Integer(), nullable=False),

@@ -7,8 +7,9 @@ from collections import deque
 from contextlib import suppress
 from typing import Literal
 
+from rayflow_storage.committing import FENCE
+
 Cut = Literal["before", "after", "late"]
-_FENCE, _NO_FENCE = b"SELECT 1 / count(*)", b"SELECT 1 + count(*)"
 _LATE_BY = 3
 
 
@@ -58,10 +59,9 @@ class DatabaseRelay(Relay):
         return done
 
     def pass_on(self, data: bytes, client: socket.socket, server: socket.socket) -> bool:
-        is_commit = data[5:].startswith(_FENCE)
-        if is_commit and not self.has_fence:
-            data = data.replace(_FENCE, _NO_FENCE, 1)
-        if not (is_commit and self._cuts):
+        if not self.has_fence:
+            data = data.replace(FENCE.encode(), FENCE.replace("/", "+").encode())
+        if not (self._cuts and data[5:].startswith(b"EXECUTE fence_")):
             server.sendall(data)
             return True
         how, done = self._cuts.popleft()

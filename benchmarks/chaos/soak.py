@@ -14,7 +14,7 @@ from benchmarks.chaos.load import Load
 from benchmarks.chaos.rig import Rig
 from benchmarks.chaos.storm import judge
 
-_ROLES = "Shard", "Dispatcher", "Coordinator", "Triggerer", "engine", "parser", "server", "raylet", "gcs_server"
+_ROLES = "Shard", "Dispatcher", "Coordinator", "Triggerer", "engine", "parser", "raylet", "gcs_server"
 _PARTS = 6
 _STORE_USE = """
 import os, ray
@@ -40,6 +40,7 @@ def soak(rig: Rig, seed: int, minutes: float, rate: float) -> dict[str, Any]:
             sample = {"object store, MiB": int(store.stdout.readline()) / 2**20}
             for role in _ROLES:
                 sample |= _use(role, rig.processes(role))
+            sample |= _use("API server", rig.programs["api"].processes())
             workers = rig.processes("task") + rig.programs["a"].processes("IDLE") + rig.programs["b"].processes("IDLE")
             samples.append(
                 sample | {name: amount / max(1, len(workers)) for name, amount in _use("a worker", workers).items()}

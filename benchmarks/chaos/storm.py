@@ -42,6 +42,8 @@ def backend_of(rig: Rig) -> Backend:
 def switch_off(rig: Rig, safeguard: str) -> None:
     if safeguard == "fencing":
         rig.database.has_fence = False
+        rig.postgres.stop()  # Shards state the fence as they connect.
+        rig.postgres.start()
     else:
         with closing(backend_of(rig)) as backend, backend.database.write() as connection:
             connection.exec_driver_sql(_NO_OUTBOX)

@@ -81,6 +81,11 @@ class Admission(Generic[Item]):
             self._count(ticket, -1)
             self._refill(ticket.gates)
 
+    def put_first(self, lane: Lane, dag_id: str) -> None:
+        """Make it a DAG's turn, unless others outrank it."""
+        if (ranks := self._lanes.get(lane)) and dag_id in (turns := ranks[max(ranks)]):
+            turns.move_to_end(dag_id, last=False)
+
     def take(self, lane: Lane) -> Ticket[Item] | None:
         """The lane's next ticket. Its item then holds its gates, until `release`."""
         while ranks := self._lanes.get(lane):

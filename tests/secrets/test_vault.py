@@ -21,7 +21,8 @@ from rayflow.protocol.lookups import (
 from rayflow.secrets.records import restored, shown
 from rayflow.settings import Settings
 from rayflow_storage import leases, schema
-from rayflow_storage.batch import Batch, Committer
+from rayflow_storage.batch import Batch
+from rayflow_storage.committing import Committer
 from rayflow_storage.database import Database
 from rayflow_storage.keyring import KEY_FILE, Keyring
 from rayflow_storage.listings.paging import Page

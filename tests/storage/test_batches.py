@@ -11,7 +11,8 @@ from sqlalchemy import select, text
 from rayflow.errors import BadInput, Stale, Unavailable
 from rayflow.protocol.work import Value
 from rayflow_storage import leases, schema, xcoms
-from rayflow_storage.batch import Batch, Committer, put
+from rayflow_storage.batch import Batch, put
+from rayflow_storage.committing import Committer
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
 from rayflow_storage.tables import metadata

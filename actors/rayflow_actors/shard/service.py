@@ -24,7 +24,7 @@ from rayflow_actors.shard.desk import Desk
 from rayflow_actors.shard.scheduler import Scheduler
 from rayflow_actors.shard.sight import check_other_dag
 from rayflow_storage import leases
-from rayflow_storage.batch import Committer
+from rayflow_storage.committing import Committer
 from rayflow_storage.database import Database
 
 log = logging.getLogger(__name__)

@@ -37,6 +37,8 @@ from rayflow_storage.jobs import JobRow
 LINGER = timedelta(seconds=1)  # How long a worker with nothing to do keeps its slot, unless someone else wants it.
 CHECK_IN = timedelta(seconds=1)
 _LOWER_DEMAND_AFTER = timedelta(milliseconds=20)
+# Seconds. If DAGs took turns task by task, each of a thousand small runs would have its file executed for every task.
+_TURN = 0.25
 _STALLED_AFTER = timedelta(seconds=60)
 
 
@@ -47,6 +49,7 @@ class Worker:
     host: str | None = None
     duty: Attempt | Errand | None = None
     last_run: LiveRun | None = None
+    turn_ends: float = 0  # Until then it stays with that run, ahead of other DAGs.
     waiting: Call | None = None  # Its `Next`, while there is no answer.
     checking_in: Call | None = None
     must_stop: bool = False
@@ -276,8 +279,11 @@ class Workers:
     def _match_tasks(self, lane: Lane, idle: dict[Worker, None]) -> None:
         # A worker has the file of its last run loaded. Failing that, the latest to ask is the warmest.
         familiar: defaultdict[LiveRun | None, list[Worker]] = defaultdict(list)
+        moment = time.monotonic()
         for worker in idle:
             familiar[worker.last_run].append(worker)
+            if worker.last_run and worker.turn_ends > moment:
+                self._queues.admission.put_first(lane, worker.last_run.row.dag_id)
         strangers: list[tuple[LiveRun, Instance]] = []
         held: list[tuple[LiveRun, Instance]] = []
         while len(idle) > len(strangers) and (found := self._queues.take(lane)):
@@ -310,6 +316,8 @@ class Workers:
     def _start(self, worker: Worker, live: LiveRun, instance: Instance) -> None:
         if live.pace:
             live.pace.began(instance, time.time(), must_load=worker.last_run is not live)
+        if worker.last_run is not live:
+            worker.turn_ends = time.monotonic() + _TURN
         instance.host, instance.resources = worker.host, holdings(worker.lane)
         self._hand_over(worker, self._attempts.start(live, instance, worker.id), worker.waiting)
 

@@ -27,6 +27,12 @@ class Figure:
             return statistics.median(self.samples)
         return sorted(self.samples)[math.ceil(len(self.samples) * self.percentile / 100) - 1]
 
+    def beats(self, other: "Figure") -> bool:
+        return self.value > other.value if self.more_is_better else self.value < other.value
+
+    def times_better_than(self, other: "Figure") -> float:
+        return self.value / other.value if self.more_is_better else other.value / self.value
+
 
 @dataclass(frozen=True, slots=True)
 class Workload:
@@ -38,6 +44,10 @@ class Workload:
 def warmed(system: System, measure: Callable[[], T], repeats: int) -> list[T]:
     measure()
     system.settle()
+    return repeated(measure, repeats)
+
+
+def repeated(measure: Callable[[], T], repeats: int) -> list[T]:
     samples = []
     for _ in range(repeats):
         time.sleep(random.uniform(0, 0.05))  # Never in step with a system that polls.

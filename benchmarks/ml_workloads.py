@@ -1,7 +1,6 @@
 """What machine learning needs: large values in memory, models that stay loaded, cached results and submitting."""
 
 import itertools
-import os
 import statistics
 import time
 from collections.abc import Iterator
@@ -50,11 +49,11 @@ def submit(system: System) -> Iterator[Figure]:
     client = rayflow.connect(f"http://127.0.0.1:{system.rest.port}", username="admin", password=password)
 
     def delay(numbers: Iterator[int]) -> float:
-        name = f"only_{next(numbers)}"
+        name, path = f"only_{next(numbers)}", str(system.marks.path)
 
         def only() -> None:
             started = time.time()
-            with open(os.environ["BENCH_MARKS"], "a") as marks:
+            with open(path, "a") as marks:
                 print(name, started, started, file=marks)
 
         with rayflow.DAG(f"submitted_{name}") as dag:

@@ -1,24 +1,18 @@
 """How fast the REST API lists a large installation, and how fast a backfill runs: `python -m benchmarks.operating`."""
 
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import click
 
-from benchmarks.seeding import BUSY_DAG, seed
-from rayflow_storage import schema
-from rayflow_storage.database import Database
-from tests.support.environment import isolate
-from tests.support.postgres import Postgres
-from tests.support.processes import unwind_on_sigterm
+from benchmarks.parts import database_option, milliseconds, print_parts, seeded_web
+from benchmarks.seeding import BUSY_DAG
 from tests.support.rest import checked
 from tests.support.server import Server
 from tests.support.wait import until
-from tests.support.web import serve_web
 
 _LISTS = f"""
     dags dags?order_by=-dag_display_name dags?dag_id_pattern=g_1999 dags?tags=tag_7 dags?last_dag_run_state=failed
@@ -45,38 +39,21 @@ with DAG("clock"):
 
 
 @click.command()
-@click.option("--database", type=click.Choice(["sqlite", "postgresql"]), default="sqlite")
+@database_option
 @click.option("--part", "parts", type=click.Choice(["lists", "running"]), multiple=True, help="Default: both.")
 @click.option("--dags", default=200_000)
 @click.option("--instances", default=1_000_000)
 def main(database: str, parts: tuple[str, ...], dags: int, instances: int) -> None:
     """Print Markdown tables. Databases go under TMPDIR, which must be on a real disk. Keep the machine quiet."""
-    unwind_on_sigterm()
-    with ExitStack() as stack:
-        root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        isolate(root)
-        postgres = stack.enter_context(Postgres()) if database == "postgresql" else None
-        for part in parts or ("lists", "running"):
-            url = postgres.new_database() if postgres else f"sqlite:///{root / part}.db"
-            for line in _lists(root, url, dags, instances) if part == "lists" else _running(root, url):
-                click.echo(line)
+    print_parts(database, {"lists": partial(_lists, dags=dags, instances=instances), "running": _running}, parts)
 
 
 def _lists(root: Path, url: str, dags: int, instances: int) -> Iterator[str]:
-    with closing(Database(url)) as database:
-        schema.prepare(database)
-        seed(database, dags, instances)
-    with serve_web(root / "web", url) as web:
-        checked(web.api.post("/api/v2/users", json={"username": "outsider"}))
-        token = checked(web.api.post("/api/v2/users/outsider/tokens", json={"name": "bench"}))["access_token"]
-
-        def median(path: str, headers: dict[str, str]) -> str:
-            answers = [web.api.get(f"/api/v2/{path}", headers=headers).raise_for_status() for _ in range(3)]
-            return f"{statistics.median(each.elapsed.total_seconds() for each in answers) * 1000:.0f}"
-
+    with seeded_web(root, url, dags, instances) as (web, outsider):
         yield "| List | Admin, ms | Outside a private team, ms |\n|---|---|---|"
         for path in _LISTS:
-            yield f"| {path} | {median(path, {})} | {median(path, {'Authorization': f'Bearer {token}'})} |"
+            admin, outside = (milliseconds(web, f"/api/v2/{path}", 3, headers) for headers in (None, outsider))
+            yield f"| {path} | {statistics.median(admin):.0f} | {statistics.median(outside):.0f} |"
 
 
 def _running(root: Path, url: str) -> Iterator[str]:

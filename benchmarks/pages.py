@@ -3,11 +3,10 @@
 import gc
 import random
 import statistics
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -15,19 +14,13 @@ import click
 import httpx
 from sqlalchemy import Connection, insert, select, text, update
 
-from benchmarks.seeding import BUSY_DAG, seed
+from benchmarks.parts import database_option, milliseconds, print_parts, seeded_web
+from benchmarks.seeding import BUSY_DAG
 from rayflow.spec import DagSpec, FixedLength, TaskSpec
-from rayflow_storage import schema
-from rayflow_storage.database import Database
 from rayflow_storage.tables import dags, runs
 from tests.support.browser import chromium, log_in
-from tests.support.environment import isolate
-from tests.support.postgres import Postgres
-from tests.support.processes import unwind_on_sigterm
-from tests.support.rest import checked
 from tests.support.server import Server
 from tests.support.wait import until
-from tests.support.web import serve_web
 
 _BUSY, _WIDE, _MAPPED = f"/dags/{BUSY_DAG}", "/dags/dag_2", "/dags/dag_4"
 _LOG = f"{_BUSY}/runs/run_0/tasks/task_0"
@@ -67,42 +60,24 @@ _SEEN = """() => { window.seen = new Promise((done) => new MutationObserver(() =
 
 
 @click.command()
-@click.option("--database", type=click.Choice(["sqlite", "postgresql"]), default="sqlite")
+@database_option
 @click.option("--part", "parts", type=click.Choice(["pages", "live"]), multiple=True, help="Default: both.")
 def main(database: str, parts: tuple[str, ...]) -> None:
     """Print Markdown tables. It takes 2 GB under TMPDIR, which must be on a real disk. Keep the machine quiet."""
-    unwind_on_sigterm()
-    with ExitStack() as stack:
-        root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        isolate(root)
-        postgres = stack.enter_context(Postgres()) if database == "postgresql" else None
-        for part in parts or ("pages", "live"):
-            url = postgres.new_database() if postgres else f"sqlite:///{root / part}.db"
-            for line in _pages(root, url) if part == "pages" else _live(root, url):
-                click.echo(line)
+    print_parts(database, {"pages": _pages, "live": _live}, parts)
 
 
 def _pages(root: Path, url: str) -> Iterator[str]:
-    with closing(Database(url)) as database:
-        schema.prepare(database)
-        seed(database, 200_000, 1_000_000)
-    with serve_web(root / "web", url) as web:
+    with seeded_web(root, url, 200_000, 1_000_000) as (web, outsider):
         with web.site.backend.database.write() as connection:
             _add_large_runs(connection)
             _add_log(connection, Path(web.site.backend.files.url))
             if connection.dialect.name == "postgresql":
                 connection.execute(text("ANALYZE task_instance, log_chunk"))
-        checked(web.api.post("/api/v2/users", json={"username": "outsider", "role": "user"}))
-        token = checked(web.api.post("/api/v2/users/outsider/tokens", json={"name": "bench"}))["access_token"]
         gc.freeze()  # As the web server's own process does.
-
-        def times(path: str, count: int, headers: dict[str, str]) -> list[float]:
-            answers = (web.api.get(path, headers=headers).raise_for_status() for _ in range(count))
-            return [each.elapsed.total_seconds() * 1000 for each in answers]
-
         yield "| Page | First time, ms | Admin, ms | Outside a private team, ms |\n|---|---|---|---|"
         for path in _PAGES:
-            (first, *later), outside = times(path, 4, {}), times(path, 3, {"Authorization": f"Bearer {token}"})
+            (first, *later), outside = milliseconds(web, path, 4), milliseconds(web, path, 3, outsider)
             yield f"| {path} | {first:.0f} | {statistics.median(later):.0f} | {statistics.median(outside):.0f} |"
 
 

@@ -1,5 +1,6 @@
 """Each peer is installed on first use, into an environment of its own."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-PEERS = Path(__file__).parent / ".peers"
+# Outside the checkout, so that every checkout shares them.
+PEERS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rayflow/peers"
 
 
 def python_with(name: str, *requirements: str) -> Path:

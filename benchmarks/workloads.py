@@ -2,12 +2,13 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 
 from benchmarks import ml_workloads, usage
-from benchmarks.measuring import Figure, Workload, hand_over, warmed
+from benchmarks.marks import Mark
+from benchmarks.measuring import Figure, Workload, hand_over, repeated, warmed
 from benchmarks.systems.base import TIMEOUT, System
 from benchmarks.systems.by_rest import RestSystem
 from benchmarks.systems.rayflow import RayflowOnSqlite
@@ -15,6 +16,12 @@ from tests.support.server import Server
 from tests.support.services import Web
 from tests.support.stored import store_connections
 from tests.support.wait import until
+
+LAG = "Lag between chained tasks, p{}, ms"
+FAN_OUT = "Fan-out, tasks/s"
+MAPPED = "Mapped fan-out, tasks/s"
+MANY_RUNS = "Runs of ten chained tasks at once, tasks/s"
+TRIGGER = "Trigger to first task, p{}, ms"
 
 
 def memory(system: System) -> Iterator[Figure]:
@@ -27,17 +34,35 @@ def chain(system: System) -> Iterator[Figure]:
 
     def lags() -> list[float]:
         _, marks = system.run("chain", len(names), names)
-        return [1000 * (marks[after].start - marks[before].end) for before, after in pairwise(names)]
+        return [1000 * lag for lag in _lags(marks, names)]
 
     samples = [lag for run in warmed(system, lags, system.sizes.repeats) for lag in run]
-    for percentile in (50, 99):
-        yield Figure(f"Lag between chained tasks, p{percentile}, ms", samples, percentile, note=f"{len(names)} tasks")
+    return _percentiles(LAG, samples, f"{len(names)} tasks")
 
 
 def fan_out(system: System) -> Iterator[Figure]:
     size = system.sizes.fan_out
-    rates = warmed(system, lambda: size / _spread(system, "fan_out", size), system.sizes.repeats)
-    yield Figure("Fan-out, tasks/s", rates, more_is_better=True, note=f"{size:,} tasks")
+    rates = _rates(system, lambda size: size / _spread(system, "fan_out", size), size, size, system.sizes.repeats)
+    yield Figure(FAN_OUT, rates, more_is_better=True, note=f"{size:,} tasks")
+
+
+def mapped(system: System) -> Iterator[Figure]:
+    size, repeats = system.sizes.mapped, system.sizes.mapped_repeats
+    rates = _rates(system, lambda size: size / _spread(system, "mapped", size), size // 20, size, repeats)
+    yield Figure(MAPPED, rates, more_is_better=True, note=_note(f"{size:,} tasks", system.notes.get("mapped")))
+
+
+def many_runs(system: System) -> Iterator[Figure]:
+    def rate(count: int) -> float:
+        chains = [[f"run_{run}_step_{index}" for index in range(10)] for run in range(count)]
+        asked_at, marks = system.run("many_runs", count, [name for names in chains for name in names])
+        for names in chains:
+            _lags(marks, names)
+        return len(marks) / (max(mark.end for mark in marks.values()) - asked_at)
+
+    size = system.sizes.runs
+    rates = _rates(system, rate, size // 20, size, system.sizes.runs_repeats)
+    yield Figure(MANY_RUNS, rates, more_is_better=True, note=f"{size:,} runs")
 
 
 def trigger(system: System) -> Iterator[Figure]:
@@ -45,14 +70,14 @@ def trigger(system: System) -> Iterator[Figure]:
         asked_at, marks = system.run("single", 1, ["only"])
         return 1000 * (marks["only"].start - asked_at)
 
-    yield Figure("Trigger to first task, ms", warmed(system, delay, system.sizes.latency_repeats))
+    return _percentiles(TRIGGER, warmed(system, delay, system.sizes.trigger_repeats), system.notes.get("single"))
 
 
 def array(system: System) -> Iterator[Figure]:
     size = system.sizes.array_megabytes
     flow, note = ("pass_array", "") if "pass_array" in system.flows else ("pass_file", "by a synced file")
     seconds = warmed(system, lambda: hand_over(system, flow, size), system.sizes.array_repeats)
-    yield Figure(f"{size} MB array to the next task, durable, s", seconds, note=note)
+    yield Figure(f"{size} MB array to the next task, durable, s", seconds, note=system.notes.get(flow, note))
 
 
 def asset_event(system: System) -> Iterator[Figure]:
@@ -73,8 +98,8 @@ def first_run(system: System) -> Iterator[Figure]:
     yield Figure("First run from an empty home, s", samples)
 
 
-def mapped(system: System) -> Iterator[Figure]:
-    small, large = system.sizes.mapped, 10 * system.sizes.mapped
+def mapped_growth(system: System) -> Iterator[Figure]:
+    small, large = system.sizes.mapped // 10, system.sizes.mapped
     system.start()
     _spread(system, "mapped", system.sizes.fan_out)
     system.settle()
@@ -140,6 +165,30 @@ def provider(system: System) -> Iterator[Figure]:
     yield Figure("Added to an HttpOperator's own work, ms", samples, note=f"{len(steps)} tasks")
 
 
+def _note(*parts: str | None) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def _percentiles(label: str, samples: list[float], note: str | None) -> Iterator[Figure]:
+    yield Figure(label.format(50), samples, note=_note(note))
+    few = f"worst of {len(samples)}" if len(samples) < 100 else None
+    yield Figure(label.format(99), samples, 99, note=_note(few or note))
+
+
+def _lags(marks: Mapping[str, Mark], names: Sequence[str]) -> list[float]:
+    lags = [marks[after].start - marks[before].end for before, after in pairwise(names)]
+    if min(lags) < 0:
+        raise RuntimeError(f"The chain from {names[0]} ran out of order")
+    return lags
+
+
+def _rates(system: System, rate: Callable[[int], float], warm_up_size: int, size: int, repeats: int) -> list[float]:
+    if system.sizes.warms_up_wide:
+        rate(warm_up_size)
+        system.settle()
+    return repeated(partial(rate, size), repeats)
+
+
 def _items(size: int) -> list[str]:
     return [f"item_{index}" for index in range(size)]
 
@@ -161,8 +210,10 @@ WORKLOADS = {
     "memory": Workload(memory),  # First, before any work has run.
     "chain": Workload(chain, _has("chain")),
     "fan-out": Workload(fan_out, _has("fan_out")),
+    "many-runs": Workload(many_runs, _has("many_runs")),
+    "array": Workload(array, lambda system: bool(system.flows & {"pass_array", "pass_file"})),
     "trigger": Workload(trigger, _has("single")),
-    "array": Workload(array),
+    "mapped": Workload(mapped, _has("mapped")),  # Late, since PostgreSQL vacuums for a while after it.
     "asset-event": Workload(asset_event, _has("asset_event")),
     "scratch": Workload(ml_workloads.scratch, _has("pass_scratch")),
     "warm": Workload(ml_workloads.warm, _has("inference")),
@@ -170,7 +221,7 @@ WORKLOADS = {
     "submit": Workload(ml_workloads.submit, lambda system: isinstance(system, RayflowOnSqlite)),
     "first-run": Workload(first_run, lambda system: isinstance(system, RestSystem), alone=True),
     "provider": Workload(provider, lambda system: isinstance(system, RayflowOnSqlite), alone=True),
-    "mapped": Workload(mapped, _has("mapped"), alone=True),
+    "mapped-growth": Workload(mapped_growth, lambda system: isinstance(system, RayflowOnSqlite), alone=True),
     "time-waits": Workload(
         partial(waits, flow="time_waits", what="time sensors", each_marks=False), _has("time_waits"), alone=True
     ),
@@ -178,3 +229,5 @@ WORKLOADS = {
         partial(waits, flow="trigger_waits", what="async triggers", each_marks=True), _has("trigger_waits"), alone=True
     ),
 }
+ANYWHERE = ["chain", "fan-out", "many-runs", "array", "trigger", "mapped"]  # These need only the marks.
+SIDE_BY_SIDE = ["memory", *ANYWHERE]

@@ -1,14 +1,42 @@
-"""The task bodies that every system runs. Each appends its name, start and end to the file in BENCH_MARKS."""
+"""The task bodies that every system runs. Each appends its name, start and end to the marks."""
 
 import os
+import socket
+import tempfile
 import time
+
+from bench_settings import COLLECTOR, MARKS  # The harness writes that module.
 
 
 def mark(name, start=None):
     start = start or time.time()
-    descriptor = os.open(os.environ["BENCH_MARKS"], os.O_WRONLY | os.O_APPEND)
+    if COLLECTOR:
+        return send(name, time.time() - start)
+    descriptor = os.open(MARKS, os.O_WRONLY | os.O_APPEND)
     os.write(descriptor, f"{name} {start!r} {time.time()!r}\n".encode())
     os.close(descriptor)
+
+
+def send(name, seconds):
+    """To benchmarks/collector.py, from a machine that has no way to the file."""
+    host, port, token = COLLECTOR
+    message = f"{token} {os.urandom(8).hex()} {name} {seconds!r}".encode()
+    with socket.socket(type=socket.SOCK_DGRAM) as link:
+        link.settimeout(0.2)
+        link.connect((host, port))
+        for _ in range(50):
+            link.send(message)
+            try:
+                link.recv(16)
+                return
+            except TimeoutError:
+                continue
+    raise TimeoutError(f"The benchmark does not answer at {host}:{port} (UDP)")
+
+
+def short_chain(run):
+    """The names of the tasks in one run of "many_runs"."""
+    return [f"run_{run}_step_{index}" for index in range(10)]
 
 
 def produce(megabytes):
@@ -31,12 +59,12 @@ def save(array):
     """Make an array durable, for a system that will not."""
     import numpy as np
 
-    path = f"{os.environ['BENCH_MARKS']}.{time.time_ns()}.npy"
-    with open(path, "wb") as file:
+    # On another machine nothing would remove it later.
+    with tempfile.NamedTemporaryFile() if COLLECTOR else open(f"{MARKS}.{time.time_ns()}.npy", "wb") as file:
         np.save(file, array)
         file.flush()
         os.fsync(file.fileno())
-    return path
+    return file.name
 
 
 def load(path):

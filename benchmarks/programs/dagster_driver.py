@@ -1,41 +1,91 @@
-"""The array flows as a Dagster job. Each step has a process of its own, as by default."""
+"""The flows as Dagster jobs. Each step has a process of its own, as by default."""
+
+import subprocess
+import sys
 
 import bodies
 import dagster as dg
 
-
-@dg.op(config_schema=int)
-def produce(context):
-    return bodies.produce(context.op_config)
-
-
-@dg.op(config_schema=int)
-def consume(context, array):
-    bodies.consume(array, context.op_config)
+PROCESSES = {"max_concurrent": 2, "start_method": {"forkserver": {"preload_modules": ["dagster", "numpy"]}}}
+CONFIG = {
+    "execution": {"config": {"multiprocess": PROCESSES}},
+    "loggers": {"console": {"config": {"log_level": "WARNING"}}},
+}
 
 
-@dg.job
-def pass_array():
-    consume(produce())
+@dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))
+def mark(context):
+    bodies.mark(context.op_handle.name)
 
 
-def run(flow, size):
-    processes = {"max_concurrent": 2, "start_method": {"forkserver": {"preload_modules": ["dagster", "numpy"]}}}
-    config = {
-        "ops": {"produce": {"config": size}, "consume": {"config": size}},
-        "execution": {"config": {"multiprocess": processes}},
-        "loggers": {"console": {"config": {"log_level": "WARNING"}}},
-    }
-    job = dg.build_reconstructable_job("dagster_driver", "job")
-    with dg.execute_job(job, dg.DagsterInstance.get(), run_config=config, raise_on_error=True) as result:
+def chain(names):
+    last = []
+    for name in names:
+        last = [mark.alias(name)(last)]
+
+
+def job(flow, size):
+    @dg.op(out=dg.DynamicOut())
+    def head():
+        bodies.mark("head")
+        for index in range(size):
+            yield dg.DynamicOutput(index, mapping_key=str(index))
+
+    @dg.op
+    def item(index):
+        bodies.mark(f"item_{index}")
+
+    @dg.op
+    def tail(items):
+        bodies.mark("tail")
+
+    @dg.op
+    def produce():
+        return bodies.produce(size)
+
+    @dg.op
+    def consume(array):
+        bodies.consume(array, size)
+
+    @dg.job(name=flow)
+    def whole():
+        match flow:
+            case "single":
+                chain(["only"])
+            case "chain":
+                chain(f"step_{index}" for index in range(size))
+            case "many_runs":
+                chain(bodies.short_chain(size))
+            case "fan_out":
+                first = mark.alias("head")()
+                mark.alias("tail")([mark.alias(f"item_{index}")(first) for index in range(size)])
+            case "mapped":
+                tail(head().map(item).collect())
+            case "pass_array" | "pass_scratch":
+                consume(produce())
+
+    return whole
+
+
+def execute(flow, size):
+    built = dg.build_reconstructable_job("dagster_driver", "job", (flow, size))
+    with dg.execute_job(built, dg.DagsterInstance.get(), run_config=CONFIG, raise_on_error=True) as result:
         assert result.success
 
 
-def job():
-    return pass_array
+def run(flow, size):
+    if flow != "many_runs":
+        return execute(flow, size)
+    dg.DagsterInstance.get()  # Its tables are made once.
+    # A process for each run, as Dagster's launcher gives. Runs in threads of one process hang.
+    runs = [subprocess.Popen([sys.executable, __file__, str(number)]) for number in range(size)]
+    assert not any([each.wait() for each in runs])
 
 
 if __name__ == "__main__":
-    import driver  # Not in the steps' processes, since it takes over standard output.
+    if sys.argv[1:]:
+        execute("many_runs", int(sys.argv[1]))
+    else:
+        import driver  # Not in the steps' processes, since it takes over standard output.
 
-    driver.serve(run)
+        driver.serve(run)

@@ -8,6 +8,11 @@ _answers = os.fdopen(os.dup(1), "w", buffering=1)
 os.dup2(2, 1)
 
 
+def runs_of(flow, size):
+    """The size to give each run. "many_runs" has that many runs, and each is given its number."""
+    return range(size) if flow == "many_runs" else [size]
+
+
 def serve(run):
     print("ready", file=_answers)
     for line in sys.stdin:

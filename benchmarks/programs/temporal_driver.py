@@ -12,6 +12,8 @@ from temporalio.client import Client
 from temporalio.common import RetryPolicy
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+PART = 500  # A workflow may have 2,000 pending activities and 51,200 events, so a wide one needs children.
+
 
 @activity.defn
 async def step(name: str) -> None:
@@ -34,6 +36,13 @@ def call(body, *args):
 
 
 @workflow.defn
+class Items:
+    @workflow.run
+    async def run(self, start: int, stop: int) -> None:
+        await asyncio.gather(*[call(step, f"item_{index}") for index in range(start, stop)])
+
+
+@workflow.defn
 class Flow:
     @workflow.run
     async def run(self, flow: str, size: int) -> None:
@@ -47,6 +56,14 @@ class Flow:
                 await call(step, "head")
                 await asyncio.gather(*[call(step, f"item_{index}") for index in range(size)])
                 await call(step, "tail")
+            case "mapped":
+                await call(step, "head")
+                parts = [(start, min(start + PART, size)) for start in range(0, size, PART)]
+                await asyncio.gather(*[workflow.execute_child_workflow(Items.run, args=part) for part in parts])
+                await call(step, "tail")
+            case "many_runs":
+                for name in bodies.short_chain(size):
+                    await call(step, name)
             case "pass_file":
                 await call(consume, await call(produce, size), size)
 
@@ -55,14 +72,21 @@ async def main(address):
     client = await Client.connect(address)
     loop = asyncio.get_running_loop()
 
-    def run(*args):
-        ended = client.execute_workflow(Flow.run, args=args, id=uuid.uuid4().hex, task_queue="bench")
-        asyncio.run_coroutine_threadsafe(ended, loop).result()
+    async def run_all(flow, size):
+        starts = [
+            client.start_workflow(Flow.run, args=[flow, each], id=uuid.uuid4().hex, task_queue="bench")
+            for each in driver.runs_of(flow, size)
+        ]
+        for handle in await asyncio.gather(*starts):
+            await handle.result()
+
+    def run(flow, size):
+        asyncio.run_coroutine_threadsafe(run_all(flow, size), loop).result()
 
     async with Worker(
         client,
         task_queue="bench",
-        workflows=[Flow],
+        workflows=[Flow, Items],
         activities=[step, produce, consume],
         workflow_runner=UnsandboxedWorkflowRunner(),
     ):

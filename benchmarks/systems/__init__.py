@@ -4,6 +4,8 @@ from benchmarks.systems.airflow import Airflow
 from benchmarks.systems.bare_ray import BareRay
 from benchmarks.systems.base import System
 from benchmarks.systems.dagster import Dagster
+from benchmarks.systems.dbos import Dbos, DbosSteps
+from benchmarks.systems.prefect import Prefect
 from benchmarks.systems.rayflow import RayflowOnPostgres, RayflowOnSqlite
 from benchmarks.systems.temporal import Temporal
 
@@ -12,6 +14,10 @@ SYSTEMS: dict[str, type[System]] = {
     "rayflow-sqlite": RayflowOnSqlite,
     "ray": BareRay,
     "temporal": Temporal,
+    "dbos": Dbos,
+    "dbos-steps": DbosSteps,
+    "prefect": Prefect,
     "dagster": Dagster,
     "airflow": Airflow,
 }
+ON_A_CLUSTER = ["rayflow-postgresql", "ray"]

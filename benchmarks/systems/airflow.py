@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import peers
@@ -25,8 +26,8 @@ TUNING = {
 
 class Airflow(RestSystem):
     title = "Airflow"
-    flows = frozenset({"single", "chain", "fan_out", "pass_file"})
-    full_sizes = SLOW
+    flows = frozenset({"single", "chain", "fan_out", "mapped", "many_runs", "pass_file"})
+    full_sizes = replace(SLOW, fan_out=100, mapped=100, runs=8, trigger_repeats=8)
 
     def install(self, python: Path | None = None) -> None:
         packages = ("apache-airflow==3.4.1", "psycopg2-binary", "asyncpg", "numpy")

@@ -4,13 +4,15 @@ import ipaddress
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
 import psutil
 
+from benchmarks.cluster import Cluster
+from benchmarks.collector import collecting
 from benchmarks.marks import Mark, Marks
 from benchmarks.sizes import FULL, Sizes
 from tests.support.postgres import Postgres
@@ -19,6 +21,7 @@ from tests.support.wait import until
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 TIMEOUT = 600
+_STALL = 90  # Seconds without a mark.
 
 
 class System(ABC):
@@ -27,9 +30,11 @@ class System(ABC):
     title: ClassVar[str]
     flows: ClassVar[frozenset[str]]  # The shapes of work that it can run: see `programs/`.
     full_sizes: ClassVar[Sizes] = FULL
+    notes: ClassVar[Mapping[str, str]] = {}  # By flow: how its work differs from the others'.
 
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: Sizes, cluster: Cluster | None = None) -> None:
         self.sizes = sizes
+        self.cluster = cluster
         self.versions: dict[str, str] = {}
         self.is_running = False
         self._programs: list[Program] = []
@@ -58,15 +63,26 @@ class System(ABC):
 
     def prepare(self) -> None:
         """Make the empty home, and start nothing of the system itself."""
-        self.folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rayflow-bench-")))
+        self.folder, self.env = self.new_folder(), dict[str, str]()
         self.marks = Marks(self.folder / "marks")
-        self.env = {"BENCH_MARKS": str(self.marks.path)}
+        collector = self.cluster and self._cleanup.enter_context(collecting(self.marks.path, self.cluster.own_host()))
+        # A module, because it travels with the DAG files to other nodes and the environment does not.
+        self.modules = self.folder / "modules"
+        self.modules.mkdir(exist_ok=True)
+        settings = {"MARKS": str(self.marks.path), "COLLECTOR": collector}
+        sizes = {"CHAIN": self.sizes.chain, "FAN_OUT": self.sizes.fan_out}
+        lines = [f"{name} = {value!r}\n" for name, value in {**settings, **sizes}.items()]
+        (self.modules / "bench_settings.py").write_text("".join(lines))
+
+    def new_folder(self) -> Path:
+        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rayflow-bench-")))
 
     def start(self) -> None:
         self.prepare()
         self.launch(sorted(self.flows))
         self.is_running = True
-        self._require_loopback()
+        if not self.cluster:
+            self._require_loopback()
 
     def stop(self) -> None:
         self.is_running = False
@@ -83,18 +99,22 @@ class System(ABC):
 
     def watch(self, flow: str, run_id: str, count: int) -> None:
         """Wait for that many marks. Asking the system would disturb it, so that is done only when none has come."""
-        seen, quiet_since = 0, time.monotonic()
+        seen = 0
+        moved_at = quiet_since = time.monotonic()
 
         def complete() -> bool:
-            nonlocal seen, quiet_since
+            nonlocal seen, moved_at, quiet_since
             if (now := self.marks.count()) > seen:
-                seen, quiet_since = now, time.monotonic()
+                seen = now
+                moved_at = quiet_since = time.monotonic()
+            elif time.monotonic() - moved_at > _STALL:
+                raise TimeoutError(f"Only {seen} of the {count} tasks of {flow} ran")
             elif time.monotonic() - quiet_since > 3:
                 quiet_since = time.monotonic()
                 self.has_succeeded(flow, run_id)
             return seen >= count
 
-        until(complete, TIMEOUT, f"the {count} tasks of {flow}", every=0.1)
+        until(complete, TIMEOUT, f"the {count} tasks of {flow}", every=0.1 if count > 1 else 0.03)
 
     def settle(self) -> None:
         """Let processes that are starting finish, since they would take a core from what is measured next."""
@@ -115,6 +135,9 @@ class System(ABC):
         return program
 
     def new_postgres_database(self) -> str:
+        if self.cluster:
+            self.versions["PostgreSQL"] = self.cluster.postgres_version()
+            return self._cleanup.enter_context(self.cluster.new_database())
         postgres = self._cleanup.enter_context(Postgres())
         self.versions["PostgreSQL"] = postgres.version()
         return postgres.new_database()

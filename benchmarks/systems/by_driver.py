@@ -9,9 +9,15 @@ from benchmarks.systems.base import PROGRAMS, System
 
 
 class DriverSystem(System):
+    def prepare(self) -> None:
+        super().prepare()
+        self.env["PYTHONPATH"] = f"{PROGRAMS}:{self.modules}"
+
+    def command(self, python: Path, file: str, *arguments: str) -> list[str]:
+        return [str(python), str(PROGRAMS / file), *arguments]
+
     def launch_driver(self, python: Path, file: str, *arguments: str) -> None:
-        self.env["PYTHONPATH"] = str(PROGRAMS)
-        command = [str(python), str(PROGRAMS / file), *arguments]
+        command = self.command(python, file, *arguments)
         self._driver = self.spawn("driver", command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self._cleanup.callback(self._close_driver)
         self._driver.wait_until(self._has_answered, f"{file} to start")

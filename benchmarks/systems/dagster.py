@@ -3,12 +3,15 @@
 from collections.abc import Collection
 
 from benchmarks import peers
+from benchmarks.sizes import SLOW
 from benchmarks.systems.by_driver import DriverSystem
 
 
 class Dagster(DriverSystem):
     title = "Dagster"
-    flows = frozenset({"pass_array", "pass_scratch"})
+    flows = frozenset({"single", "chain", "fan_out", "mapped", "many_runs", "pass_array", "pass_scratch"})
+    full_sizes = SLOW
+    notes = {"pass_array": "not synced"}
 
     def install(self) -> None:
         self._python = peers.python_with("dagster", "dagster==1.13.35", "numpy")

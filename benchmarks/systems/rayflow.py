@@ -37,3 +37,6 @@ class RayflowOnPostgres(RayflowOnSqlite):
     def prepare(self) -> None:
         super().prepare()
         self.env["RAYFLOW_DATABASE_URL"] = self.new_postgres_database()
+        if cluster := self.cluster:
+            storage = self._cleanup.enter_context(cluster.new_storage())
+            self.env |= {"RAYFLOW_RAY_ADDRESS": cluster.ray_address, "RAYFLOW_STORAGE_URL": storage}

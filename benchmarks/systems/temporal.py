@@ -3,8 +3,10 @@
 import re
 import subprocess
 from collections.abc import Collection
+from dataclasses import replace
 
 from benchmarks import peers
+from benchmarks.sizes import FULL
 from benchmarks.systems.by_driver import DriverSystem
 from tests.support.processes import free_port
 
@@ -21,7 +23,9 @@ PRIVATE = ["--ip=127.0.0.1", "--headless", "--dynamic-config-value=frontend.enab
 
 class Temporal(DriverSystem):
     title = "Temporal"
-    flows = frozenset({"single", "chain", "fan_out", "pass_file"})
+    flows = frozenset({"single", "chain", "fan_out", "mapped", "many_runs", "pass_file"})
+    full_sizes = replace(FULL, mapped=5000)
+    notes = {"mapped": "in child workflows"}
 
     def install(self) -> None:
         self._temporal = peers.program("temporal", "temporalio-cli")

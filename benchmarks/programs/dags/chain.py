@@ -1,7 +1,6 @@
-import os
-
 import bodies
 from airflow.sdk import DAG, chain, task
+from bench_settings import CHAIN
 
 
 @task
@@ -10,5 +9,5 @@ def step(name):
 
 
 with DAG("chain", schedule=None):
-    names = [f"step_{index}" for index in range(int(os.environ["BENCH_CHAIN"]))]
+    names = [f"step_{index}" for index in range(CHAIN)]
     chain(*[step.override(task_id=name)(name) for name in names])

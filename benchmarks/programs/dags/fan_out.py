@@ -1,7 +1,6 @@
-import os
-
 import bodies
 from airflow.sdk import DAG, task
+from bench_settings import FAN_OUT
 
 
 @task
@@ -10,6 +9,6 @@ def step(name):
 
 
 with DAG("fan_out", schedule=None):
-    names = ["head", *[f"item_{index}" for index in range(int(os.environ["BENCH_FAN_OUT"]))], "tail"]
+    names = ["head", *[f"item_{index}" for index in range(FAN_OUT)], "tail"]
     head, *items, tail = [step.override(task_id=name)(name) for name in names]
     head >> items >> tail

@@ -1,0 +1,1 @@
+"""One large installation, measured in phases: `python -m benchmarks.scale`."""

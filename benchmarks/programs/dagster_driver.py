@@ -6,12 +6,6 @@ import sys
 import bodies
 import dagster as dg
 
-PROCESSES = {"max_concurrent": 2, "start_method": {"forkserver": {"preload_modules": ["dagster", "numpy"]}}}
-CONFIG = {
-    "execution": {"config": {"multiprocess": PROCESSES}},
-    "loggers": {"console": {"config": {"log_level": "WARNING"}}},
-}
-
 
 @dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))
 def mark(context):
@@ -68,8 +62,16 @@ def job(flow, size):
 
 
 def execute(flow, size):
+    instance = dg.DagsterInstance.get()
+    # Dagster imports most of itself on demand, and each step would do that again.
+    used = [name for name in sys.modules if name.partition(".")[0] in ("dagster", "sqlalchemy", "alembic")]
+    processes = {"max_concurrent": 2, "start_method": {"forkserver": {"preload_modules": [*used, "numpy"]}}}
+    config = {
+        "execution": {"config": {"multiprocess": processes}},
+        "loggers": {"console": {"config": {"log_level": "WARNING"}}},
+    }
     built = dg.build_reconstructable_job("dagster_driver", "job", (flow, size))
-    with dg.execute_job(built, dg.DagsterInstance.get(), run_config=CONFIG, raise_on_error=True) as result:
+    with dg.execute_job(built, instance, run_config=config, raise_on_error=True) as result:
         assert result.success
 
 
@@ -79,7 +81,7 @@ def run(flow, size):
     dg.DagsterInstance.get()  # Its tables are made once.
     # A process for each run, as Dagster's launcher gives. Runs in threads of one process hang.
     runs = [subprocess.Popen([sys.executable, __file__, str(number)]) for number in range(size)]
-    assert not any([each.wait() for each in runs])
+    assert {each.wait() for each in runs} == {0}
 
 
 if __name__ == "__main__":

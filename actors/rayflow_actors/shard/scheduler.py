@@ -12,7 +12,7 @@ from rayflow.rules.instances import NO_MEMO, Instance
 from rayflow.states import FINISHED
 from rayflow.states import TaskInstanceState as State
 from rayflow_actors import cluster, commands, messages
-from rayflow_actors.shard import assets, hand, lookups, why
+from rayflow_actors.shard import assets, hand, lookups, moving_in, why
 from rayflow_actors.shard.attempts import Attempts
 from rayflow_actors.shard.backfills import Backfills
 from rayflow_actors.shard.desk import Desk
@@ -90,6 +90,7 @@ class Scheduler:
             commands.SetXCom: by_hand.set_xcom,
             commands.DeleteRuns: by_hand.delete_runs,
             commands.DeleteDag: self._delete_dag,
+            **moving_in.commands(desk, self.runs),
             commands.CreateBackfill: self._backfills.create,
             commands.SteerBackfill: self._backfills.steer,
         }

@@ -18,7 +18,7 @@ from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayflow.errors import Unavailable
+from rayflow.errors import Stale, Unavailable
 from rayflow_actors.children import configure_logging
 from rayflow_actors.crews import Crew
 
@@ -141,6 +141,8 @@ class Dispatcher(Role):
 def _run_or_die(serving: Coroutine[Any, Any, None]) -> None:
     try:
         asyncio.run(serving)
+    except Stale as news:
+        logging.getLogger(__name__).warning("%s", news)
     except BaseException:
         logging.getLogger(__name__).exception("The actor has failed, and is replaced.")
     os._exit(1)

@@ -21,6 +21,8 @@ _WITHHELD = (
     "RAYFLOW_API_TOKEN",
     "RAYFLOW_FERNET_KEY",
     "RAYFLOW_OIDC",
+    "RAYFLOW_OTHER_DATABASE_URL",
+    "RAYFLOW_SITE",
 )
 
 
@@ -59,7 +61,7 @@ def _sole_engine(home: Path) -> Iterator[None]:
 def _prepare(settings: Settings, on_demand: bool) -> bool:
     """Make the database and the storage ready, and tell whether shards are serving it already."""
     from rayflow_actors.gateway import Gateway
-    from rayflow_storage import pools, schema
+    from rayflow_storage import pools, schema, sites
     from rayflow_storage.database import Database
     from rayflow_storage.files import Files
 
@@ -71,6 +73,8 @@ def _prepare(settings: Settings, on_demand: bool) -> bool:
         if is_served and (on_demand or not settings.ray_address):
             raise Conflict("Another Rayflow is scheduling from this database.")
         with database.write() as connection:
+            if on_demand:
+                sites.require_active(connection)
             pools.set_slots(connection, settings.pools)
         return is_served
     finally:

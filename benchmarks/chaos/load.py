@@ -11,7 +11,7 @@ import httpx
 from benchmarks.chaos.rig import NUMBERS
 from tests.support.rest import Rest
 
-_UNFINISHED = 12
+_UNFINISHED = 2  # Runs of each DAG.
 _BACKFILL_DAYS = 5
 
 
@@ -33,32 +33,27 @@ class Load:
     def _run(self) -> None:
         began = time.monotonic()
         while not self._ends.wait(0.25):
+            number, width = self._random.choice(NUMBERS), self._random.randint(1, max(2, round(self._rate * 8)))
+            kinds = {f"mapped{number}": width + 2, f"pooled{number}": 3, "large": 2, "fragile": 5, "deferred": 2}
+            dag_id, tasks = self._random.choice([*kinds.items(), ("history", 2 * _BACKFILL_DAYS)])
             with suppress(httpx.TransportError):
-                if self.tasks < self._rate * (time.monotonic() - began) and self._has_room():
-                    self._add()
+                if self.tasks < self._rate * (time.monotonic() - began) and self._has_room(dag_id):
+                    self.tasks += tasks * (self._backfill() if dag_id == "history" else self._trigger(dag_id, width))
 
-    def _has_room(self) -> bool:
-        wanted = {"state": ["queued", "running"], "run_type": "manual", "limit": 1}
-        answer = self._rest.api.get("/api/v2/dags/~/dagRuns", params=wanted)  # type: ignore[arg-type]
+    def _has_room(self, dag_id: str) -> bool:
+        answer = self._rest.api.get(f"/api/v2/dags/{dag_id}/dagRuns?state=queued&state=running&limit=1")
         return answer.is_success and answer.json()["total_entries"] < _UNFINISHED
 
-    def _add(self) -> None:
-        number, width = self._random.choice(NUMBERS), self._random.randint(1, max(2, round(self._rate * 8)))
-        choices = [
-            (f"mapped{number}", width + 2),
-            (f"pooled{number}", 3),
-            ("large", 2),
-            ("fragile", 5),
-            ("deferred", 2),
-        ]
-        dag_id, tasks = self._random.choice([*choices, ("history", 2 * _BACKFILL_DAYS)])
-        if dag_id == "history":
-            days = [next(self._days) for _ in range(_BACKFILL_DAYS)]
-            span = {"dag_id": dag_id, "from_date": days[0].isoformat(), "to_date": days[-1].isoformat()}
-            if is_taken := self._rest.api.post("/api/v2/backfills", json=span).is_success:
-                self.backfilled += days
-        else:
-            run = {"dag_run_id": f"load-{time.time_ns()}", "logical_date": None, "conf": {"width": width}}
-            if is_taken := self._rest.api.post(f"/api/v2/dags/{dag_id}/dagRuns", json=run).is_success:
-                self.acknowledged.append((dag_id, str(run["dag_run_id"])))
-        self.tasks += tasks if is_taken else 0
+    def _backfill(self) -> bool:
+        days = [next(self._days) for _ in range(_BACKFILL_DAYS)]
+        span = {"dag_id": "history", "from_date": days[0].isoformat(), "to_date": days[-1].isoformat()}
+        if is_taken := self._rest.api.post("/api/v2/backfills", json=span).is_success:
+            self.backfilled += days
+        return is_taken
+
+    def _trigger(self, dag_id: str, width: int) -> bool:
+        run_id = f"load-{time.time_ns()}"
+        run = {"dag_run_id": run_id, "logical_date": None, "conf": {"width": width}}
+        if is_taken := self._rest.api.post(f"/api/v2/dags/{dag_id}/dagRuns", json=run).is_success:
+            self.acknowledged.append((dag_id, run_id))
+        return is_taken

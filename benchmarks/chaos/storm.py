@@ -5,7 +5,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -23,6 +23,7 @@ from rayflow_ui.backend import Backend
 from tests.support.wait import until
 
 _AT_ONCE = 4
+_LEAD = 3000  # Tasks by which the faults may be ahead, so that they are spread over all of them.
 _CALM_SECONDS = 180
 _STUCK_SECONDS = 120
 # What is on its way to another shard is then no better kept than in the memory of one.
@@ -61,12 +62,14 @@ def storm(rig: Rig, seed: int, kinds: Sequence[str], faults: int, tasks: int, ra
             if "hosts" not in busy:
                 _wait_for_progress(rig, breaker.mend)
             free = [kind for kind in owed or kinds if FAULTS[kind].needs not in busy]
-            if is_on and free and len(under_way) < _AT_ONCE:
+            is_ahead = faults and done.total() / faults > (load.tasks + _LEAD) / max(tasks, 1)
+            if is_on and free and not is_ahead and len(under_way) < _AT_ONCE:
                 kind = free[0] if owed else dice.choices(free, [FAULTS[kind].weight for kind in free])[0]
                 owed = [other for other in owed if other != kind]
                 print(f"{time.time():.2f} {done.total():4} faults, {load.tasks:6} tasks: {kind}", flush=True)
                 under_way[hands.submit(FAULTS[kind].do, breaker, random.Random(dice.random()))] = kind
-            for future in wait(under_way, timeout=0.5, return_when=FIRST_COMPLETED).done:
+            time.sleep(0.2)
+            for future in [future for future in under_way if future.done()]:
                 kind = under_way.pop(future)
                 if future.result():
                     done[kind] += 1

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from rayflow.client.transport import Record, Subject, given
 
 OnExisting = Literal["fail", "skip", "overwrite"]
+EngineState = Literal["running", "draining", "stopping"]
 Role = Literal["viewer", "user", "operator", "admin"]
 Entries = Iterable[Mapping[str, Any]]
 
@@ -153,6 +154,14 @@ class Audit(Subject):
 
 
 class System(Subject):
+    def engine(self) -> Record:
+        """What has been asked of it, and how far it has followed."""
+        return self._one("engine.get_engine")
+
+    def steer(self, state: EngineState | None = None, shards: int | None = None) -> Record:
+        """Drain, resume or stop the engine, or change its number of shards. It does not wait for that."""
+        return self._one("engine.patch_engine", given(state=state, shards=shards))
+
     def shards(self) -> list[dict[str, Any] | None]:
         """What each says of itself. None for one that does not answer."""
         return list(self._call("health.get_shards")["shards"])

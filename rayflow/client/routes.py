@@ -130,6 +130,8 @@ ROUTES = {
     "events.get_event_logs": Route("GET", V2 + "/eventLogs"),
     "events.get_event_log": Route("GET", V2 + "/eventLogs/{event_log_id}"),
     "deleting.clean_database": Route("POST", V2 + "/db/clean"),
+    "engine.get_engine": Route("GET", V2 + "/engine"),
+    "engine.patch_engine": Route("PATCH", V2 + "/engine"),
     "health.get_shards": Route("GET", V2 + "/monitor/shards"),
     "metrics.get_metrics": Route("GET", "/metrics"),
 }

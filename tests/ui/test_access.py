@@ -33,7 +33,7 @@ RULES = {
         list_backfills get_backfill get_backfill_dates get_assets get_asset get_asset_events get_upstream_asset_events
         get_pools get_pool get_teams get_team get_event_logs get_event_log get_metrics get_me change_password
         get_progress get_dag_metrics get_task_instance_metrics
-        get_pipelines get_pipeline get_pipeline_schema get_operator_list
+        get_pipelines get_pipeline get_pipeline_schema get_operator_list get_engine
     """,
     "user": """
         submit_dag get_result put_pipeline put_pipelines validate_pipeline get_palette
@@ -50,7 +50,7 @@ RULES = {
     # Tokens, because they are another user's.
     "admin": """
         get_users get_user post_user patch_user delete_user get_tokens post_token delete_token post_team patch_team
-        delete_team rotate_keys clean_database get_shards get_dag_files put_operator_list
+        delete_team rotate_keys clean_database get_shards get_dag_files put_operator_list patch_engine
     """,
 }
 RUNS = "/api/v2/dags/d/dagRuns"

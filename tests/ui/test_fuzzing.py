@@ -16,6 +16,7 @@ from tests.ui.operating.conftest import HEAD
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 2))
 # Made-up ids nearly all get 404, so most are replaced with those of things that exist.
 REAL = {"dag_id": "fuzz", "run_id": "one", "task_id": "a", "try_number": 1, "map_index": -1, "version_number": 1}
+STEERING = ("state", "shards")  # These would stop or reshard the server under test.
 
 
 def test_no_request_gets_a_server_error(postgres, tmp_path, monkeypatch):
@@ -31,6 +32,7 @@ def test_no_request_gets_a_server_error(postgres, tmp_path, monkeypatch):
         failures = [failure for operation in operations for failure in _try(server, operation)]
 
         assert len(operations) > 90
+        assert checked(server.api.get("/api/v2/engine"))["state"] == "running"
         assert failures == []
         assert "Traceback" not in server.output
 
@@ -51,6 +53,8 @@ def _try(server, operation):
         for part in (case.path_parameters, case.body):
             if isinstance(part, dict) and chance.random() < 0.8:
                 part.update({name: REAL[name] for name in REAL if name in part})
+        if case.path == "/api/v2/engine" and isinstance(case.body, dict):
+            case.body.update({name: None for name in STEERING if name in case.body})
         response = case.call(base_url=server.url, headers={"Authorization": server.api.headers["Authorization"]})
         if response.status_code >= 500:
             failures.append((case.method, case.path, case.path_parameters, case.query, case.body, response.text))

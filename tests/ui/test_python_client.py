@@ -11,6 +11,7 @@ from rayflow.client.api import Api
 from rayflow.client.http import Http
 from rayflow.client.routes import ROUTES
 from rayflow.errors import BadInput, Conflict, Forbidden, NotFound, NotLoggedIn, Unavailable
+from rayflow_storage import orders
 from rayflow_ui.backend import Backend
 from rayflow_ui.cli.local import Local
 from tests.support.processes import free_port
@@ -86,6 +87,19 @@ def test_an_import_is_all_or_nothing_and_keeps_what_is_a_team_s(api):
     for each in both:
         api.variables.delete(each["key"])
     api.teams.delete("red")
+
+
+def test_steering_changes_only_what_is_given(api, web):
+    with web.site.backend.database.write() as connection:
+        orders.begin(connection, 1)
+
+    assert api.system.steer("draining", 2).shards == 2
+    assert api.system.steer(shards=3).state == "draining"
+    assert api.system.steer("running") == api.system.engine()
+    assert [api.system.engine()[name] for name in ("state", "shards", "is_settled")] == ["running", 3, False]
+    with pytest.raises(BadInput, match="shards"):
+        api.system.steer(shards=0)
+    api.system.steer(shards=1)
 
 
 def test_bad_input_is_refused_with_its_cause(api):

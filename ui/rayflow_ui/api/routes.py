@@ -13,6 +13,7 @@ from rayflow_ui.operations import (
     backfills,
     dags,
     deleting,
+    engine,
     events,
     files,
     health,
@@ -183,5 +184,7 @@ def add_routes(api: FastAPI) -> None:
     add("GET", V2 + "/eventLogs/{event_log_id}", events.get_event_log)
     add("POST", V2 + "/db/clean", deleting.clean_database)
     add("POST", V2 + "/keys/rotate", secrets.rotate_keys)
+    add("GET", V2 + "/engine", engine.get_engine)
+    add("PATCH", V2 + "/engine", engine.patch_engine)
     add("GET", V2 + "/monitor/shards", health.get_shards)
     add("GET", "/metrics", texts.get_metrics, response_class=PlainTextResponse)

@@ -15,17 +15,9 @@ _PATIENCE = 120
 _timeout = click.option("--timeout", type=click.FloatRange(0), help="Give up waiting after this many seconds.")
 
 
-def _patch(**wanted: object) -> Any:
-    return session.api().transport.call("engine.patch_engine", wanted)
-
-
-def _get() -> Any:
-    return session.api().transport.call("engine.get_engine")
-
-
 def _wait(is_done: Callable[[Any], bool], timeout: float | None, complaint: str) -> None:
     began, told = time.monotonic(), 0
-    while not is_done(engine := _get()):
+    while not is_done(engine := session.api().system.engine()):
         if timeout is not None and time.monotonic() - began > timeout:
             raise RayflowError(complaint.format(**engine))
         if engine["state"] == "draining" and engine["running"] not in (0, told):
@@ -34,7 +26,7 @@ def _wait(is_done: Callable[[Any], bool], timeout: float | None, complaint: str)
 
 
 def _drain(timeout: float | None) -> None:
-    if not _patch(state="draining")["shards_up"]:
+    if not session.api().system.steer(state="draining")["shards_up"]:
         return
     complaint = "Still running: {running}. No task starts until `rayflow resume`."
     _wait(lambda engine: engine["is_settled"] and not engine["running"], timeout, complaint)
@@ -54,7 +46,7 @@ def drain(timeout: float | None) -> None:
 @click.command()
 def resume() -> None:
     """End a drain."""
-    _patch(state="running")
+    session.api().system.steer(state="running")
     note("Tasks may start.")
 
 
@@ -69,14 +61,14 @@ def stop(now: bool, timeout: float | None, yes: bool) -> None:
 
     Ray goes on, unless it is Rayflow's own. Unfinished runs go on at the next start.
     """
-    if not _get()["shards_up"]:
+    if not session.api().system.engine()["shards_up"]:
         return note("No scheduler is running.")
     if now:
         options.confirm("End all running tasks?", yes)
     else:
         _drain(timeout)
     try:
-        _patch(state="stopping")
+        session.api().system.steer(state="stopping")
         complaint = "The shards are still up: only a running `rayflow scheduler` can stop them."
         _wait(lambda engine: not engine["shards_up"], _PATIENCE, complaint)
     except Unavailable:
@@ -92,10 +84,10 @@ def shards(count: int | None) -> None:
 
     The number stands until the setting `shards` is changed.
     """
-    if count is not None and _patch(shards=count)["shards_up"]:
+    if count is not None and session.api().system.steer(shards=count)["shards_up"]:
         complaint = "There are not {shards} shards yet. Is `rayflow scheduler` running?"
         _wait(lambda engine: engine["is_settled"], _PATIENCE, complaint)
-    click.echo("{shards_up} of {shards} shards are up.".format(**_get()))
+    click.echo("{shards_up} of {shards} shards are up.".format(**session.api().system.engine()))
 
 
 @click.command()

@@ -61,10 +61,15 @@ def storm(rig: Rig, seed: int, kinds: Sequence[str], faults: int, tasks: int, ra
             busy = {FAULTS[kind].needs for kind in under_way.values()}
             if "hosts" not in busy:
                 _wait_for_progress(rig, breaker.mend)
-            free = [kind for kind in owed or kinds if FAULTS[kind].needs not in busy]
+            free = [kind for kind in kinds if FAULTS[kind].needs not in busy]
+            first = [kind for kind in owed if kind in free]
             is_ahead = faults and done.total() / faults > (load.tasks + _LEAD) / max(tasks, 1)
             if is_on and free and not is_ahead and len(under_way) < _AT_ONCE:
-                kind = free[0] if owed else dice.choices(free, [FAULTS[kind].weight for kind in free])[0]
+                kind = (
+                    first[0]
+                    if first and dice.random() < 0.7
+                    else dice.choices(free, [FAULTS[kind].weight for kind in free])[0]
+                )
                 owed = [other for other in owed if other != kind]
                 print(f"{time.time():.2f} {done.total():4} faults, {load.tasks:6} tasks: {kind}", flush=True)
                 under_way[hands.submit(FAULTS[kind].do, breaker, random.Random(dice.random()))] = kind

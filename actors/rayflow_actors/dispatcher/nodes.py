@@ -33,8 +33,9 @@ class Nodes:
         self._surveys: set[asyncio.Task[None]] = set()
 
     @property
-    def alive(self) -> list[str]:
-        return list(self._alive)
+    def judged(self) -> list[str]:
+        """Not those that have just joined: to ask for room beyond them would start a second node for the same work."""
+        return [node for node in self._alive if node in self._fit or node in self._faults]
 
     @property
     def fault(self) -> str | None:

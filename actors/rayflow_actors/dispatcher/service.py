@@ -411,7 +411,7 @@ async def serve(ready: Callable[[str], None], site: cluster.Site) -> None:
             if not site.is_fixed:
                 await dispatcher.nodes.look()
                 if (lacking := dispatcher.lacking()) or beacons.are_lit:
-                    await asyncio.to_thread(beacons.show, lacking, dispatcher.nodes.alive)
+                    await asyncio.to_thread(beacons.show, lacking, dispatcher.nodes.judged)
             if offspring.needs_sweep:
                 await asyncio.to_thread(offspring.sweep, is_own_ray=site.is_fixed)
             wanted = await asyncio.to_thread(unmet_demand) if offspring.has_parents else set()

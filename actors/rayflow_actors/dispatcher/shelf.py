@@ -8,7 +8,7 @@ from typing import Any
 
 from rayflow.rules import scratch
 
-MAX_IDLE_SECONDS = 600
+MAX_IDLE_SECONDS = 120  # A node that holds a value is not scaled down.
 
 
 class Shelf:

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import ray
 
-from rayflow.errors import Unavailable
-from rayflow_actors import cluster, wire
+from rayflow.errors import Stale, Unavailable
+from rayflow_actors import cluster, crews, wire
 from rayflow_actors.messages import Retire
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,8 @@ _PATIENCE = 30
 async def retire_predecessors(site: cluster.Site, heir: wire.Handler) -> None:
     """When this returns, `heir` has been told of each worker that is still alive."""
     names = await asyncio.to_thread(cluster.predecessors, site.crew)
+    if await asyncio.to_thread(crews.current) != site.crew:  # Then some of those are its successors.
+        raise Stale("Another crew took over while this dispatcher started.")
     await asyncio.gather(*(_retire(name, site, heir) for name in names))
 
 

@@ -6,7 +6,7 @@ Every worker start pays for what is imported here, so the names in `rayflow.name
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from rayflow.names import OWN, PUBLIC, listed
+from rayflow.names import OWN, PUBLIC
 
 if TYPE_CHECKING:
     from rayflow.sdk.dag import DAG as DAG
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rayflow.sdk.task_group import TaskGroup as TaskGroup
     from rayflow.standard.program import ProgramOperator as ProgramOperator
 
-_NAMES = PUBLIC | OWN | listed("rayflow.standard.program", "ProgramOperator")
+_NAMES = PUBLIC | OWN
 __all__ = sorted(_NAMES)
 
 

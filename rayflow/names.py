@@ -48,4 +48,5 @@ OWN: dict[str, str] = {
     **listed("rayflow.client", "connect"),
     **listed("rayflow.runtime.metrics", "MetricStrayed check_metric log_metrics"),
     **listed("rayflow.runtime.warm", "keep_warm"),
+    **listed("rayflow.standard.program", "ProgramOperator"),
 }

@@ -35,11 +35,8 @@ class ProgramOperator(BaseOperator):
         cwd: str | None = None,
         **kwargs: Any,
     ) -> None:
+        _check_command(command)
         super().__init__(**kwargs)
-        if isinstance(command, str | bytes | os.PathLike) or (isinstance(command, Sequence) and not command):
-            raise TypeError(
-                f"command is a list of the program and its arguments, such as ['node', 'a.js']: {command!r}"
-            )
         self.command = command
         self.inputs = inputs
         self.item = item
@@ -51,6 +48,7 @@ class ProgramOperator(BaseOperator):
         from rayflow.standard.program_answers import Answers
         from rayflow.standard.program_socket import serving
 
+        _check_command(self.command)  # It may have been another task's result.
         if self.cwd is not None and not os.path.isdir(self.cwd):
             raise AirflowException(f"cwd must be an existing folder, and {self.cwd} is not")
         if not isinstance(self.inputs, Mapping | None):
@@ -70,3 +68,8 @@ class ProgramOperator(BaseOperator):
     def on_kill(self) -> None:
         if self._hook:
             self._hook.send_sigterm()
+
+
+def _check_command(command: object) -> None:
+    if isinstance(command, str | bytes | os.PathLike | None) or (isinstance(command, Sequence) and not command):
+        raise TypeError(f"command is a list of the program and its arguments, such as ['node', 'a.js']: {command!r}")

@@ -19,6 +19,7 @@ MAX_BODY = 256 * 2**20
 JSON, TEXT = "application/json", "text/plain"
 
 _LONGEST_FOLDER = 70  # The whole path of a socket may have about 100 bytes.
+_THREAD = "program-socket"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +68,7 @@ class _Server:
         self._context = contextvars.copy_context()
         self._turn = threading.Lock()
         self._talks: dict[socket.socket, threading.Thread] = {}
-        self._acceptor = threading.Thread(target=self._accept, name="program-socket", daemon=True)
+        self._acceptor = threading.Thread(target=self._accept, name=_THREAD, daemon=True)
         self._acceptor.start()
 
     def answer(self, question: Question) -> Reply:
@@ -87,7 +88,8 @@ class _Server:
             while True:
                 connection, _ = self._listener.accept()
                 self._talks = {each: thread for each, thread in self._talks.items() if thread.is_alive()}
-                thread = self._talks[connection] = threading.Thread(target=self._talk, args=[connection], daemon=True)
+                thread = threading.Thread(target=self._talk, args=[connection], name=_THREAD, daemon=True)
+                self._talks[connection] = thread
                 thread.start()
 
     def _talk(self, connection: socket.socket) -> None:

@@ -149,6 +149,7 @@ def test_a_bad_request_is_refused_with_its_cause_and_the_program_goes_on():
     [
         ("result(1); print('oh no'); sys.exit(3)", "failed", 2, "exited with code 3. Its last line: oh no"),
         ("os.kill(os.getpid(), 9)", "failed", 2, "ended by signal 9"),
+        ("ask('POST', '/mask', 'key-of-it'); print('bad key-of-it'); sys.exit(1)", "failed", 2, "line: bad ***"),
         ("ask('POST', '/fail', 'no rows')", "failed", 2, "no rows"),
         ("ask('POST', '/fail?retry=false', 'bad file'); sys.exit(1)", "failed", 1, "bad file"),
         ("ask('POST', '/skip', 'holiday')", "skipped", 1, ""),
@@ -176,8 +177,6 @@ def test_half_a_value_is_not_stored():
 
 
 def test_the_socket_is_private_and_nothing_outlasts_the_attempt(caplog):
-    before = set(threading.enumerate())
-
     run = run_program("""
         path, token = os.environ["RAYFLOW_TASK_SOCKET"], os.environ["RAYFLOW_TASK_TOKEN"]
         ask("POST", "/mask", "from-a-vault")
@@ -187,7 +186,7 @@ def test_the_socket_is_private_and_nothing_outlasts_the_attempt(caplog):
 
     path, mode = run.result("it")
     assert mode == 0o700 and not os.path.exists(os.path.dirname(path))
-    assert set(threading.enumerate()) <= before
+    assert "program-socket" not in {thread.name for thread in threading.enumerate()}
     assert "shown: *** ***" in caplog.text
 
 
@@ -226,11 +225,14 @@ def test_what_cannot_be_run_is_named():
     with DAG("wrong") as dag:
         ProgramOperator(task_id="absent", command=["no-such-program"])
         ProgramOperator(task_id="nowhere", command=["true"], cwd="/no/such/folder")
+        line = task(lambda: "node a.js", task_id="line")()
+        ProgramOperator(task_id="computed", command=line)
         with pytest.raises(Exception, match="command is a list"):
             ProgramOperator(task_id="text", command="node a.js")
 
     run = dag.test()
 
-    assert set(states(run).values()) == {"failed"}
+    assert states(run) == dict.fromkeys(["absent", "nowhere", "computed"], "failed") | {"line": "success"}
+    assert "command is a list" in run.get_task_instance("computed").error
     assert "Cannot run no-such-program: No such file" in run.get_task_instance("absent").error
     assert "/no/such/folder is not" in run.get_task_instance("nowhere").error

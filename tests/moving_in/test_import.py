@@ -29,13 +29,12 @@ TASKS = ["part", "load"]
 PARTS = {"part": ["success", "success"]}
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def server(request, tmp_path_factory):
-    root, env = tmp_path_factory.mktemp("moving"), {}
+@pytest.fixture(scope="module")
+def server(postgres, tmp_path_factory):
+    """On PostgreSQL, which is the stricter about what it is given. An import has no SQL for one database alone."""
+    root, env = tmp_path_factory.mktemp("moving"), {"RAYFLOW_DATABASE_URL": postgres.new_database()}
     (root / "dags").mkdir()
     (root / "dags/flows.py").write_text(DAGS)
-    if request.param == "postgresql":
-        env["RAYFLOW_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
     with Server(root / "home", root / "dags", env) as running:
         running.wait_for_dag("born_active")
         yield running

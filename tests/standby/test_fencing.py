@@ -2,7 +2,7 @@
 
 import json
 from contextlib import ExitStack, closing
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from unittest.mock import Mock
 
 import pytest
@@ -16,15 +16,17 @@ from rayflow.settings import load_settings
 from rayflow_actors.commands import GetStatus
 from rayflow_actors.gateway import Gateway
 from rayflow_storage import leases, orders, replication, schema, sites
-from rayflow_storage.batch import Batch, Committer
+from rayflow_storage.batch import Batch
+from rayflow_storage.committing import Committer
 from rayflow_storage.sites import NotActive, Role
 from rayflow_storage.tables.sites import site
 from rayflow_storage.vault import Vault
 from rayflow_ui.backend import Backend
+from rayflow_ui.operations import cleaning
 from rayflow_ui.standby import promotion, supervised
 from rayflow_ui.standby.pair import Pair
 from rayflow_ui.standby.watch import Watch
-from tests.support.cli import invoke
+from tests.support.cli import REPOSITORY, invoke, rayflow
 from tests.support.postgres import Postgres
 from tests.support.sites import two_places
 
@@ -95,6 +97,7 @@ def both(tmp_path, primary, sleeps):
         west.place.postgres.catch_up()
         east.watch.ask_storage()
         east.watch.ask_database()
+        west.place.postgres.catch_up()
         yield east, west
 
 
@@ -168,8 +171,13 @@ def test_the_active_site_goes_on_while_it_has_either_witness_or_is_told_to(both,
     east.watch.ask_storage()
     assert east.role is Role.ACTIVE
 
-    east.place.cut(storage=True)
+    (tmp_path / "unmounted").mkdir()
+    east.place.lead_storage_to(tmp_path / "unmounted")  # It would not show a note of a promotion.
     east.let_permit_run_out()
+    east.watch.ask_storage()
+    assert east.role is Role.PAUSED
+
+    east.place.cut(storage=True)
     for ask in (east.watch.ask_database, east.watch.ask_storage):
         with pytest.raises(Unavailable):
             ask()
@@ -189,6 +197,8 @@ def test_a_standby_without_the_key_or_the_storage_says_so_and_is_not_promoted(bo
     ):
         assert complaint in west.command("status", code=1, **env)
         assert complaint in west.command("promote", code=2, **env)
+    refusal = west.command("promote", code=2, RAYFLOW_STORAGE_URL="/dev/null/storage")
+    assert "Cannot use the storage" in refusal and "--force" not in refusal
     east.watch.ask_storage()
     assert (east.role, west.role) == (Role.ACTIVE, Role.STANDBY)
     assert "PostgreSQL is running" in west.command("follow", west.place.postgres.data, code=2)
@@ -197,6 +207,38 @@ def test_a_standby_without_the_key_or_the_storage_says_so_and_is_not_promoted(bo
 
     west.command("promote", "--force", RAYFLOW_FERNET_KEY="")
     assert (east.role, west.role) == (Role.FENCED, Role.ACTIVE)
+
+
+def test_a_standby_that_the_active_site_has_not_seen_cannot_count_on_its_stopping(both):
+    east, west = both
+    east.command("go-alone", "--yes")
+    west.place.postgres.catch_up()
+    west.place.cut(storage=False)
+
+    assert "has not seen this standby" in west.command("status", code=1)
+    assert "has not seen this standby" in west.command("promote", code=2)
+    assert "Stop it yourself" in west.command("promote", "--force")
+
+
+def test_an_inactive_site_runs_nothing_and_leaves_the_shared_storage_alone(both, tmp_path):
+    east, west = both
+    (log := tmp_path / "storage/logs/123/of-a-run-that-it-has-not-heard-of").parent.mkdir(parents=True)
+    log.touch()
+
+    def clean(side):
+        with closing(Backend(side.settings)) as backend:
+            cleaning.clean(backend, datetime.now(UTC))
+
+    refused = rayflow("run", REPOSITORY / "examples/languages/languages.py", env=west.place.env)
+    assert refused.returncode and "is the standby" in refused.stderr and "Traceback" not in refused.stderr
+    with pytest.raises(NotActive, match="is the standby"):
+        clean(west)
+    west.command("promote")
+    with pytest.raises(NotActive, match="is fenced"):
+        clean(east)
+    assert log.exists()
+    clean(west)
+    assert not log.exists()
 
 
 def test_a_switch_over_that_would_lose_something_leaves_the_other_site_active(both, monkeypatch):

@@ -134,6 +134,7 @@ def test_the_standby_takes_over_from_a_site_that_is_cut_off_and_later_hands_back
         east.postgres.start()
         planned = new.trigger("planned")
         until(lambda: sites_of("first"))
+        until(lambda: not status(east)["problems"], what="east's replica to follow", every=0.5)
         with ThreadPoolExecutor(1) as beside:
             switching = beside.submit(rayflow, "site", "switch-over", env=east.env)
             until(lambda: switching.done() or west.is_draining())

@@ -23,9 +23,8 @@ class Backend:
     def __init__(self, settings: Settings, patience: float = 10) -> None:
         _make_private(settings.home)
         self.settings = settings
-        self.database = _database(settings)
+        self.database, self.files = _stores(settings)
         schema.prepare(self.database)
-        self.files = Files(settings.storage_url)
         self.gateway = Gateway(self.database, patience)
         self.hasty_gateway = Gateway(self.database, patience=0)  # For callers that can do without the answer.
         self.journal = Journal(self.database)
@@ -63,12 +62,13 @@ class _ReadOnlySpill:
         raise TypeError("Only tasks have checkpoints.")
 
 
-def _database(settings: Settings) -> Database:
+def _stores(settings: Settings) -> tuple[Database, Files]:
     if settings.site is None:
-        return Database(settings.database_url.get_secret_value())
-    from rayflow_ui.standby.watch import WatchedDatabase
+        return Database(settings.database_url.get_secret_value()), Files(settings.storage_url)
+    from rayflow_ui.standby.guards import GuardedDatabase, GuardedFiles
 
-    return WatchedDatabase(settings)
+    database = GuardedDatabase(settings)
+    return database, GuardedFiles(settings.storage_url, database)
 
 
 def _make_private(home: Path) -> None:

@@ -43,7 +43,7 @@ def status() -> Row:
     elif there and {here.role, there.role} != {Role.ACTIVE, Role.STANDBY}:
         problems.append(f"One site should be active and one the standby, but they are {here.role} and {there.role}.")
     if here.role is Role.STANDBY and here.record:
-        problems += pair.lacks(here.record)
+        problems += pair.lacks(here.record) + promotion.unseen(here.record)
     # The active site writes the time every second, so the copy's age holds even when replication is broken.
     source, copy = (there, here) if here.role is Role.STANDBY else (here, there)
     if copy and copy.role is Role.STANDBY and copy.record:
@@ -63,7 +63,7 @@ def status() -> Row:
 
 
 @site.command()
-@click.option("--force", is_flag=True, help="Even without the other site's storage or key, or if this site is fenced.")
+@click.option("--force", is_flag=True, help="Despite what `status` finds. Make sure that the other site is down.")
 @options.yes
 def promote(force: bool, yes: bool) -> None:
     """Make this site the active one, after the other has failed.
@@ -86,7 +86,7 @@ def switch_over(wait: float) -> None:
     The other site starts no more tasks, and is fenced once those that run have ended.
     """
     if not promotion.is_active(pair := _pair()):
-        promotion.switch_over(pair, promotion.check(pair), wait, note)
+        promotion.switch_over(pair, promotion.check(pair, is_planned=True), wait, note)
     note(f"Site {pair.name!r} is active.")
 
 

@@ -84,21 +84,22 @@ class Notes:
 
     def __init__(self, files: Files) -> None:
         self.files = files
-        self._found: dict[str, str] = {}  # A note never changes.
+        self._left: set[str] = set()
 
     def has(self, record: Record, event: str) -> bool:
         return self.author(record, event) is not None
 
     def author(self, record: Record, event: str) -> str | None:
-        if (path := _path(record, event)) not in self._found:
-            with self._reachable(), suppress(FileNotFoundError):
-                self._found[path] = self.files.read(path).decode()
-        return self._found.get(path)
+        """Read anew each time: a folder that has lost its mount only looks empty, and is then no witness."""
+        with self._reachable(), suppress(FileNotFoundError):
+            return self.files.read(_path(record, event)).decode()
+        return None
 
     def leave(self, record: Record, event: str, author: str) -> None:
-        if not self.has(record, event):
+        if (path := _path(record, event)) not in self._left and not self.has(record, event):
             with self._reachable():
-                self.files.write(_path(record, event), [author.encode()])
+                self.files.write(path, [author.encode()])
+        self._left.add(path)
 
     @contextmanager
     def _reachable(self) -> Iterator[None]:

@@ -24,7 +24,17 @@ def is_active(pair: Pair) -> bool:
     return here.role in (Role.ACTIVE, Role.PAUSED) and here.record is not None and here.record.name == pair.name
 
 
-def check(pair: Pair, *, force: bool = False) -> Record:
+def unseen(record: Record) -> list[str]:
+    """A site needs a permit only once it knows of a standby, so until then no wait proves that it has stopped."""
+    if record.has_standby or record.fenced_by:
+        return []
+    return [
+        f"Site {record.name!r} has not seen this standby, so it would not stop if it were cut off. "
+        "Check its other_database_url, and start Rayflow here."
+    ]
+
+
+def check(pair: Pair, *, force: bool = False, is_planned: bool = False) -> Record:
     """Refuse, before anything is changed, a promotion that would fail or lose more than it must."""
     here = pair.here()
     if here.record is None:
@@ -34,14 +44,19 @@ def check(pair: Pair, *, force: bool = False) -> Record:
     if here.role is Role.STANDBY:
         with pair.own.read() as connection:
             replication.check_may_promote(connection)
+    pair.notes.has(here.record, "ended")  # It raises if there is no storage at all, which no force makes up for.
     lacks = [str(here.refusal)] if here.role is Role.FENCED else pair.lacks(here.record)
+    lacks += [] if is_planned else unseen(here.record)
     if lacks and not force:
-        raise Conflict(" ".join([*lacks, "Nothing was changed. `rayflow site promote --force` goes on regardless."]))
+        way_out = "`rayflow site promote --force` goes on regardless, so first make sure that the other site is down."
+        raise Conflict(" ".join([*lacks, "Nothing was changed.", way_out]))
     return here.record
 
 
 def promote(pair: Pair, record: Record, say: Say) -> None:
     """Take over, whatever has become of the other site."""
+    # It needs a permit, as far as is known here, and no other storage renews that.
+    will_stop = record.has_standby and not record.fenced_by and pair.notes.has(record, "began")
     term = _end_terms(pair, record)
     is_fenced = record.fenced_by == pair.name
     try:
@@ -60,7 +75,10 @@ def promote(pair: Pair, record: Record, say: Say) -> None:
         replication.promote(connection)
     if not is_fenced:
         seconds = sites.PERMIT.total_seconds() + _MARGIN
-        say(f"Waiting {seconds:g} s. If the other site is only cut off, it has stopped by then.")
+        if will_stop:
+            say(f"Waiting {seconds:g} s. If the other site is only cut off, it has stopped by then.")
+        else:
+            say("If the other site is only cut off, it may go on running every DAG. Stop it yourself.")
         time.sleep(seconds)
     with pair.own.write() as connection:
         sites.claim(connection, pair.name, term)

@@ -3,13 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-
-from sqlalchemy import Connection
+from collections.abc import Callable
+from contextlib import suppress
 
 from rayflow.errors import Unavailable
-from rayflow.settings import Settings
 from rayflow_actors.gateway import Gateway
 from rayflow_storage import sites
 from rayflow_storage.database import Database
@@ -103,35 +100,3 @@ class Watch:
                 log.exception("The watch on the other site has failed, and tries again.")
             looked.set()
             self._stop.wait(interval)
-
-
-class WatchedDatabase(Database):
-    """It commits only while this site is the active one."""
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings.database_url.get_secret_value())
-        self._watch = Watch(Pair(settings))
-        self._watch.start()
-        self._is_settled = False
-
-    @contextmanager
-    def write(self) -> Iterator[Connection]:
-        self._settle()
-        with super().write() as connection:
-            if refusal := sites.read(connection).refusal:  # Before a replica refuses, in words of its own.
-                raise sites.NotActive(refusal)
-            yield connection
-            sites.require_active(connection)
-
-    def _settle(self) -> None:
-        """If no other process keeps the permit, the first write must wait for this one's watch."""
-        if not self._is_settled:
-            with self.read() as connection:
-                here = sites.read(connection)
-            if here.role is Role.PAUSED:
-                self._watch.wait_for_first_look()
-            self._is_settled = True
-
-    def close(self) -> None:
-        self._watch.close()
-        super().close()

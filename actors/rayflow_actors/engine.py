@@ -40,7 +40,7 @@ def main(parent: Parent, on_demand: bool, stays: bool = False) -> None:
             stack.enter_context(_own_ray(settings))
         from rayflow_actors.leading import lead
 
-        lead(parent, settings, is_served=prepared.result(), on_demand=on_demand, stays=stays)
+        lead(parent, settings, served_by=prepared.result(), on_demand=on_demand, stays=stays)
 
 
 @contextmanager
@@ -58,10 +58,10 @@ def _sole_engine(home: Path) -> Iterator[None]:
         yield
 
 
-def _prepare(settings: Settings, on_demand: bool) -> bool:
-    """Make the database and the storage ready, and tell whether shards are serving it already."""
+def _prepare(settings: Settings, on_demand: bool) -> str | None:
+    """Make the database and the storage ready. If shards are serving it already, return their secret."""
     from rayflow_actors.gateway import Gateway
-    from rayflow_storage import pools, schema, sites
+    from rayflow_storage import leases, pools, schema, sites
     from rayflow_storage.database import Database
     from rayflow_storage.files import Files
 
@@ -76,7 +76,7 @@ def _prepare(settings: Settings, on_demand: bool) -> bool:
             if on_demand:
                 sites.require_active(connection)
             pools.set_slots(connection, settings.pools)
-        return is_served
+            return leases.current(connection)[0].secret if is_served else None
     finally:
         database.close()
 

@@ -26,11 +26,12 @@ log = logging.getLogger(__name__)
 
 _FALSE_STARTS = 3
 _LOOK = 0.25
+_TAKEN = "Another Rayflow is scheduling from this database."
 
 
-def lead(parent: Parent, settings: Settings, *, is_served: bool, on_demand: bool, stays: bool) -> None:
+def lead(parent: Parent, settings: Settings, *, served_by: str | None, on_demand: bool, stays: bool) -> None:
     if settings.ray_address:
-        _refuse_if_unsafe(settings, is_served)
+        _refuse_if_unsafe(settings, served_by)
     wishes = _Wishes(settings, on_demand)
     own_ray = psutil.Process().children()
 
@@ -55,8 +56,12 @@ def lead(parent: Parent, settings: Settings, *, is_served: bool, on_demand: bool
             if on_demand:
                 remote.warm_up.remote()
             while not starting.look(_LOOK) and goes_on(site):
+                if crews.current() != site.crew:
+                    break
                 if broken := next((member for member in members if member.false_starts >= _FALSE_STARTS), None):
                     raise Unavailable(f"Cannot start {broken.name}: {broken.last_cause}")
+            if crews.current() != site.crew:  # Two were started at the same moment.
+                raise Conflict(_TAKEN)
             # For one run, a process just to watch the others would only slow the start.
             chief = [coordinator.Member(cluster.Coordinator, cluster.COORDINATOR, site, settings)]
             keeper = starting if on_demand else coordinator.Keeper(chief)
@@ -64,8 +69,8 @@ def lead(parent: Parent, settings: Settings, *, is_served: bool, on_demand: bool
             while goes_on(site):
                 keeper.look(patience=0 if on_demand else _LOOK)
                 parent.wants_stop.wait(_LOOK if on_demand else 0)
-    except Exception:
-        if settings.ray_address and not stays:
+    except Exception as error:
+        if settings.ray_address and not (stays or isinstance(error, Conflict)):
             _dismiss()
         raise
     if settings.ray_address and (wishes.stop or not stays):
@@ -91,10 +96,10 @@ class _Wishes:
                     self.shards, self.stop = found.shards, found.state == "stopping"
 
 
-def _refuse_if_unsafe(settings: Settings, is_served: bool) -> None:
+def _refuse_if_unsafe(settings: Settings, served_by: str | None) -> None:
     earlier = crews.current()
-    if earlier.has_engine if earlier else is_served:
-        raise Conflict("Another Rayflow is scheduling from this database.")
+    if (earlier and earlier.has_engine) or served_by not in (None, earlier and earlier.secret):
+        raise Conflict(_TAKEN)
     if Files(settings.storage_url).is_folder:
         for node, fault in survey.faults(settings.storage_url, folders_only=True).items():
             if fault and fault.startswith(survey.NOT_SHARED):

@@ -73,7 +73,7 @@ class Employed(Request[None], frozen=True, kw_only=True):
 
     shard: int
     shards: int
-    workers: list[str]
+    workers: dict[str, Lane]
     runs: list[int]  # The keys of those that have not ended.
 
 

@@ -81,10 +81,10 @@ def _split(address: str) -> tuple[str, int]:
 
 
 def _keep_alive(connection: socket.socket) -> None:
-    """Have it break after a minute without a sign of the other host, which is about when Ray gives up a node."""
+    """Have it break after 90 seconds without a sign of the other host, by when Ray has given up that node."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
     if sys.platform == "linux":
-        for option, value in (socket.TCP_KEEPIDLE, 20), (socket.TCP_KEEPINTVL, 5), (socket.TCP_KEEPCNT, 8):
+        for option, value in (socket.TCP_KEEPIDLE, 20), (socket.TCP_KEEPINTVL, 5), (socket.TCP_KEEPCNT, 14):
             connection.setsockopt(socket.IPPROTO_TCP, option, value)
 
 

@@ -86,6 +86,12 @@ class Checker:
             if row.state == "success" and whose[0] not in _UNRECORDED and (whose, row.attempt_id) not in self._ends:
                 yield "no success that did not happen", str(whose)
 
+    def survival(self) -> Iterator[Violation]:
+        """For a storm of only such faults as tasks must not notice."""
+        for whose, row in self.instances.items():
+            if (row.state, row.try_number) != ("success", 1):
+                yield "a running task survives", f"{whose}: try {row.try_number} is {row.state}"
+
     def order(self) -> Iterator[Violation]:
         ended: defaultdict[tuple[str, str, str], float] = defaultdict(float)
         for whose, row in self.instances.items():

@@ -21,7 +21,7 @@ from tests.support.cli import RAYFLOW
 class Fault:
     weight: float  # Lower for those that take the machine long to recover from.
     do: Callable[["Breaker", random.Random], bool]
-    needs: str  # No two with the same are under way at once.
+    needs: str  # No two that share one of these words are under way at once.
 
 
 class Breaker:
@@ -147,7 +147,7 @@ FAULTS = {
     "kill node": Fault(1.5, partial(Breaker.restart, what="node"), "hosts"),
     "freeze node": Fault(2, partial(Breaker.isolate, what="node"), "hosts"),
     "partition node": Fault(4, partial(Breaker.isolate, what="link"), "hosts"),
-    "kill head": Fault(0.5, Breaker.lose_head, "hosts"),
+    "kill head": Fault(0.5, Breaker.lose_head, "hosts task"),
     "freeze head": Fault(1.5, partial(Breaker.isolate, what="head"), "hosts"),
     "storage down": Fault(4, partial(Breaker.spoil_storage, how="down"), "storage"),
     "storage full": Fault(4, partial(Breaker.spoil_storage, how="full"), "storage"),
@@ -155,3 +155,9 @@ FAULTS = {
     "change shards": Fault(0.8, Breaker.reshard, "crew"),
     "upgrade": Fault(0.5, partial(Breaker.restart, what="scheduler"), "hosts"),
 }
+# Running tasks must not notice these.
+HARMLESS = [
+    *("kill shard", "kill coordinator", "kill triggerer", "kill engine", "kill parser", "kill api"),
+    *("freeze shard", "freeze coordinator", "freeze dispatcher", "freeze triggerer", "freeze task", "freeze api"),
+    *("restart postgresql", *(f"cut a commit ({how})" for how in _CUTS), "change shards", "upgrade"),
+]

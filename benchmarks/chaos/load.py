@@ -35,6 +35,7 @@ class Load:
         while not self._ends.wait(0.25):
             number, width = self._random.choice(NUMBERS), self._random.randint(1, max(2, round(self._rate * 8)))
             kinds = {f"mapped{number}": width + 2, f"pooled{number}": 3, "large": 2, "fragile": 5, "deferred": 2}
+            kinds |= {"slow": 1} if self._random.random() < 0.5 else {}
             dag_id, tasks = self._random.choice([*kinds.items(), ("history", 2 * _BACKFILL_DAYS)])
             with suppress(httpx.TransportError):
                 if self.tasks < self._rate * (time.monotonic() - began) and self._has_room(dag_id):
@@ -42,7 +43,7 @@ class Load:
 
     def _has_room(self, dag_id: str) -> bool:
         answer = self._rest.api.get(f"/api/v2/dags/{dag_id}/dagRuns?state=queued&state=running&limit=1")
-        return answer.is_success and answer.json()["total_entries"] < _UNFINISHED
+        return answer.is_success and answer.json()["total_entries"] < (1 if dag_id == "slow" else _UNFINISHED)
 
     def _backfill(self) -> bool:
         days = [next(self._days) for _ in range(_BACKFILL_DAYS)]

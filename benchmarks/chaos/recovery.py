@@ -17,6 +17,7 @@ from rayflow.protocol.requests import TriggerRun
 from rayflow.rules.partitions import shard_of
 from tests.support.wait import until
 
+_LIMITS = {"shard killed": 2, "shard frozen": 10, "database back": 5}
 _REST = 3  # Seconds between two faults.
 
 
@@ -50,6 +51,7 @@ def recovery(rig: Rig, repeats: int) -> dict[str, Any]:
     broken = (
         [] if (state, events) == ("success", ["start", "end"]) else [("a long task runs once", f"{state}, {events}")]
     )
+    broken += [("scheduling resumes in time", name) for name, limit in _LIMITS.items() if max(seconds[name]) > limit]
     summary = {name: {"median": statistics.median(all_), "worst": max(all_)} for name, all_ in seconds.items()}
     return {"seconds": summary, "violations": broken}
 

@@ -49,6 +49,7 @@ class DatabaseRelay(Relay):
     """Cuts a shard's connection before its commit arrives, after that, or before a commit that arrives much later."""
 
     has_fence = True
+    aim = b""  # Only commits that hold this are cut.
 
     def __init__(self, host: str, target_port: int) -> None:
         self._cuts: deque[tuple[Cut, threading.Event]] = deque()
@@ -61,7 +62,7 @@ class DatabaseRelay(Relay):
     def pass_on(self, data: bytes, client: socket.socket, server: socket.socket) -> bool:
         if not self.has_fence:
             data = data.replace(FENCE.encode(), FENCE.replace("/", "+").encode())
-        if not (self._cuts and data[5:].startswith(b"EXECUTE fence_")):
+        if not (self._cuts and data[5:].startswith(b"EXECUTE fence_") and self.aim in data):
             server.sendall(data)
             return True
         how, done = self._cuts.popleft()

@@ -49,7 +49,10 @@ def soak(rig: Rig, seed: int, minutes: float, rate: float) -> dict[str, Any]:
         store.kill()
     parts = [samples[part * len(samples) // _PARTS : (part + 1) * len(samples) // _PARTS] for part in range(_PARTS)]
     trend = {name: [round(median(one[name] for one in part), 1) for part in parts if part] for name in samples[0]}
-    return {"minutes": minutes, "trend": trend} | judge(rig, Breaker(rig), load)
+    verdict = judge(rig, Breaker(rig), load, is_harmless=True)
+    # The first part is left out, since caches fill in it.
+    verdict["violations"] += [("use stays flat", name) for name, at in trend.items() if at[-1] > at[1] * 1.1 + 5]
+    return {"minutes": minutes, "trend": trend} | verdict
 
 
 def _use(name: str, processes: list[psutil.Process]) -> dict[str, float]:

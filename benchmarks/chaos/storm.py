@@ -15,7 +15,7 @@ from pydantic import SecretStr
 from sqlalchemy import text
 
 from benchmarks.chaos.checker import Checker, Violation, read_ledger
-from benchmarks.chaos.faults import FAULTS, Breaker
+from benchmarks.chaos.faults import FAULTS, HARMLESS, Breaker
 from benchmarks.chaos.load import Load
 from benchmarks.chaos.rig import NUMBERS, Rig
 from rayflow.settings import Settings
@@ -46,6 +46,7 @@ def switch_off(rig: Rig, safeguard: str) -> None:
         rig.postgres.stop()  # Shards state the fence as they connect.
         rig.postgres.start()
     else:
+        rig.database.aim = b'"source_run_id"'  # An asset event.
         with closing(backend_of(rig)) as backend, backend.database.write() as connection:
             connection.exec_driver_sql(_NO_OUTBOX)
 
@@ -54,14 +55,15 @@ def storm(rig: Rig, seed: int, kinds: Sequence[str], faults: int, tasks: int, ra
     """Each kind once, and then by weight, until there have been both that many faults and that many tasks."""
     dice, breaker, load, began = random.Random(seed), Breaker(rig), Load(rig.rest, seed, rate), time.monotonic()
     done: Counter[str] = Counter()
+    missed: dict[str, float] = {}
     owed = dice.sample(kinds, len(kinds))
     under_way: dict[Future[bool], str] = {}
     with ThreadPoolExecutor(_AT_ONCE) as hands:
         while (is_on := bool(owed) or done.total() < faults or load.tasks < tasks) or under_way:
-            busy = {FAULTS[kind].needs for kind in under_way.values()}
+            busy = {word for kind in under_way.values() for word in FAULTS[kind].needs.split()}
             if "hosts" not in busy:
                 _wait_for_progress(rig, breaker.mend)
-            free = [kind for kind in kinds if FAULTS[kind].needs not in busy]
+            free = [kind for kind in kinds if busy.isdisjoint(FAULTS[kind].needs.split())]
             first = [kind for kind in owed if kind in free]
             is_ahead = faults and done.total() / faults > (load.tasks + _LEAD) / max(tasks, 1)
             if is_on and free and not is_ahead and len(under_way) < _AT_ONCE:
@@ -80,7 +82,10 @@ def storm(rig: Rig, seed: int, kinds: Sequence[str], faults: int, tasks: int, ra
                     done[kind] += 1
                 elif not done[kind]:
                     owed.append(kind)
-    return {"faults": done.total(), "by_kind": done, "seconds": time.monotonic() - began} | judge(rig, breaker, load)
+                    first_miss = missed.setdefault(kind, time.monotonic())
+                    assert time.monotonic() < first_miss + _CALM_SECONDS, f"It never worked to {kind}."
+    figures = {"faults": done.total(), "by_kind": done, "seconds": time.monotonic() - began}
+    return figures | judge(rig, breaker, load, is_harmless=set(kinds) <= set(HARMLESS))
 
 
 def _wait_for_progress(rig: Rig, mend: Callable[[], None]) -> None:
@@ -94,7 +99,7 @@ def _wait_for_progress(rig: Rig, mend: Callable[[], None]) -> None:
     until(is_working, _STUCK_SECONDS, "any task to run", every=0.5)
 
 
-def judge(rig: Rig, breaker: Breaker, load: Load) -> dict[str, Any]:
+def judge(rig: Rig, breaker: Breaker, load: Load, *, is_harmless: bool) -> dict[str, Any]:
     load.stop()
     start, calm = datetime.fromtimestamp(int(rig.env["CHAOS_START"]), UTC), datetime.now(UTC)
     with closing(backend_of(rig)) as backend:
@@ -105,6 +110,7 @@ def judge(rig: Rig, breaker: Breaker, load: Load) -> dict[str, Any]:
                 checker.triggers(load.acknowledged, load.backfilled),
                 checker.schedules(start, calm),
                 checker.attempts(),
+                checker.survival() if is_harmless else (),
                 checker.order(),
                 checker.pools(breaker.partitions),
                 checker.assets(),
@@ -147,4 +153,4 @@ def _calm_down(rig: Rig, breaker: Breaker, backend: Backend) -> Iterator[Violati
         owed = "SELECT FROM asset_delivery WHERE run_key IS NULL"
         until(lambda: ask(f"SELECT NOT EXISTS ({unfinished} UNION {owed})"), _CALM_SECONDS, "runs to end", every=0.5)
     except TimeoutError as error:
-        yield "every run ended", str(error)
+        yield "all becomes calm", str(error)

@@ -56,7 +56,9 @@ def lane_for(task: "TaskSpec", queue: "Queue") -> Lane:
     asks_for_resources = asked.num_cpus or num_gpus or asked.memory or asked.accelerator_type or asked.custom
     if task.sensor and task.queue == "default" and not asks_for_resources:
         name = SLEEPING_QUEUE if task.sleeps else SENSOR_QUEUE
-        return Lane(name, runtime_env=environment, isolated=isolated, pools=pools, warm=asked.warm)
+        return Lane(
+            name, resources=_marks(queue), runtime_env=environment, isolated=isolated, pools=pools, warm=asked.warm
+        )
     return Lane(
         task.queue,
         _either(asked.num_cpus, queue.num_cpus),
@@ -75,8 +77,15 @@ def probe_lane(lane: Lane, default: "Queue") -> Lane | None:
     """Where to look for a cached result first, if a worker of the task's own lane is dearer than an ordinary one."""
     is_large = lane.num_cpus > default.num_cpus or lane.memory > default.memory
     if is_large or lane.has_own_process or lane.accelerator_type or lane.resources:
-        return Lane("default", default.num_cpus, memory=default.memory, runtime_env=lane.runtime_env)
+        own = tuple(sorted(default.resources.items()))
+        probe = Lane("default", default.num_cpus, memory=default.memory, resources=own, runtime_env=lane.runtime_env)
+        return None if probe == lane else probe
     return None
+
+
+def _marks(queue: "Queue") -> tuple[tuple[str, float], ...]:
+    """Just enough of a queue's custom resources to stay on its nodes, which may be the ones that are not pre-empted."""
+    return tuple((name, 0.001) for name, amount in sorted(queue.resources.items()) if amount)
 
 
 def rank_of(*, is_backfill: bool, is_critical: bool, team: int, queue: int, weight: int) -> int:

@@ -70,7 +70,7 @@ class Floor:
             room = self._rooms[node]
             return bool(room.kept), sum(1 - room.free[name] / needs[name] for name in room.lacks(needs))
 
-        node = min((node for node, room in self._rooms.items() if _holds(room.total, needs)), key=distance)
+        node = min((node for node, room in self._rooms.items() if holds(room.total, needs)), key=distance)
         return node, self._rooms[node].lacks(needs)
 
     def keep(self, node: str, names: Iterable[str]) -> None:
@@ -78,7 +78,7 @@ class Floor:
         self._rooms[node].kept.update(names)
 
 
-def _holds(total: Amounts, needs: Amounts) -> bool:
+def holds(total: Amounts, needs: Amounts) -> bool:
     return all(total.get(name, 0) >= amount for name, amount in needs.items())
 
 
@@ -96,5 +96,5 @@ def most(needs: Amounts, nodes: Iterable[Amounts]) -> tuple[int, str] | None:
 def grown_memory(needs: Amounts, factor: float, nodes: Iterable[Amounts]) -> int:
     """The bytes to ask for after running out of memory: more by `factor`, as far as any node that suits has them."""
     held = needs.get("memory", 0)
-    largest = max((total.get("memory", 0) for total in nodes if _holds(total, needs)), default=held)
+    largest = max((total.get("memory", 0) for total in nodes if holds(total, needs)), default=held)
     return min(int(held * factor), largest) // UNIT

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from benchmarks.chaos.faults import FAULTS
+from benchmarks.chaos.faults import FAULTS, HARMLESS
 from tests.support.cli import REPOSITORY
 
 pytestmark = pytest.mark.timeout(900)
@@ -21,25 +21,28 @@ def storm(*options, kinds):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_each_kind_of_fault_breaks_no_promise():
-    kinds = [kind for kind in FAULTS if kind != "eat memory"]  # That needs gigabytes, and test_memory.py has it.
-    result = storm("--faults=0", "--tasks=500", kinds=kinds)
+def test_running_tasks_do_not_notice_faults_of_the_control_plane():
+    result = storm("--faults=0", "--tasks=300", kinds=HARMLESS)
 
     assert result["violations"] == []
-    assert result["by_kind"].keys() == set(kinds)
-    assert result["tasks"] >= 500
+    assert result["by_kind"].keys() == set(HARMLESS)
 
 
-@pytest.mark.parametrize(
-    ("safeguard", "promises"),
-    [
-        ("fencing", {"every run ended", "no success that did not happen", "no task before its upstreams"}),
-        ("outbox", {"each asset event consumed once"}),
-    ],
-)
-def test_the_checker_finds_fault_without(safeguard, promises):
-    result = storm(
-        "--faults=25", "--tasks=0", f"--without={safeguard}", kinds=["cut a commit (late)", "cut a commit (after)"]
-    )
+def test_no_promise_is_broken_when_tasks_are_lost():
+    kinds = FAULTS.keys() - {*HARMLESS, "eat memory"}  # That needs gigabytes, and test_memory.py has it.
+    result = storm("--faults=0", "--tasks=300", kinds=sorted(kinds))
 
-    assert promises & {promise for promise, _ in result["violations"]}
+    assert result["violations"] == []
+    assert result["by_kind"].keys() == kinds
+
+
+def test_the_checker_finds_fault_without_fencing():
+    result = storm("--faults=20", "--tasks=0", "--without=fencing", kinds=["cut a commit (late)"])
+
+    assert "every run ended" in {promise for promise, _ in result["violations"]}
+
+
+def test_the_checker_finds_fault_without_the_outbox():
+    result = storm("--faults=4", "--tasks=0", "--without=outbox", kinds=["cut a commit (after)"])
+
+    assert {promise for promise, _ in result["violations"]} == {"each asset event consumed once"}

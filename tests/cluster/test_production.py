@@ -116,6 +116,35 @@ def test_tasks_pools_and_scratch_values_are_kept_through(play, server, change):
     until(lambda: len(server.nodes.processes("Dispatcher")) == 1, what="the earlier dispatcher to leave")
 
 
+def test_what_a_task_has_started_on_ray_outlives_the_scheduler_and_ends_with_the_task(play, server):
+    play.start("""
+        with DAG(ID):
+            @task
+            def train():
+                import ray
+                from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+                @ray.remote(num_cpus=1)
+                class Member:
+                    def pid(self):
+                        return os.getpid()
+
+                group = ray.util.placement_group([{"CPU": 1}, {"CPU": 1}])
+                member = Member.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group)).remote()
+                note(before := ray.get(member.pid.remote()))
+                wait_for()
+                return ray.get(member.pid.remote()) == before
+
+            train() >> task(lambda: None, task_id="needs_the_group_gone", num_cpus=2)()
+    """)
+    play.notes(1)
+    restart(server)
+    play.open()
+
+    assert play.finish() == "success"
+    assert play.result("train") is True
+
+
 def test_a_task_of_an_earlier_crew_can_be_stopped_and_its_death_is_seen(play, server):
     play.start("""
         with DAG(ID):

@@ -5,6 +5,7 @@ import random
 import signal
 import socket
 import subprocess
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -68,6 +69,7 @@ class Program:
                 **{"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, **options},
             )
         self._seen = {psutil.Process(self.process.pid)}
+        self._looking = threading.Lock()
 
     @property
     def output(self) -> str:
@@ -75,14 +77,18 @@ class Program:
 
     def processes(self, role: str | None = None) -> list[psutil.Process]:
         """Those alive, including any seen by an earlier call that has lost its parent since."""
+        with self._looking:
+            self._look()
+            found = [process for process in self._seen if role is None or has_role(process, role)]
+        return sorted(found, key=lambda process: process.pid)
+
+    def _look(self) -> None:
         self._seen = {process for process in self._seen if is_alive(process)}
         pids = {process.pid for process in self._seen}
         for process in list(self._seen):
             with suppress(psutil.NoSuchProcess):
                 if process.ppid() not in pids:
                     self._seen.update(filter(is_alive, process.children(recursive=True)))
-        found = [process for process in self._seen if role is None or has_role(process, role)]
-        return sorted(found, key=lambda process: process.pid)
 
     def wait_until(self, condition: Callable[[], object], what: str, timeout: float = 120, every: float = 0.05) -> None:
         """If the program ends or time runs out first, kill what is left of it and show its output."""

@@ -9,13 +9,14 @@ from collections.abc import Callable
 
 import ray
 
-from rayflow.rules import slots
+from rayflow.rules import placement, slots
 from rayflow_actors import survey
 from rayflow_actors.cluster import Site
+from rayflow_actors.worker.remote import node_mark
 
 log = logging.getLogger(__name__)
 
-_LOOK_AGAIN_AFTER = 10
+_LOOK_AGAIN_AFTER = 10  # Or after as long as it has had its fault, so that the autoscaler finds it idle in the end.
 
 
 class Nodes:
@@ -23,12 +24,13 @@ class Nodes:
 
     def __init__(self, site: Site, on_change: Callable[[], None]) -> None:
         self.usable: dict[str, dict[str, int]] = {}
-        self.barred: frozenset[str] = frozenset()
+        self.marks: frozenset[str] = frozenset()  # Of those, for workers to know them by.
         self.store_bytes = 0
         self._site, self._on_change = site, on_change
         self._alive: dict[str, dict[str, float]] = {}
         self._fit = {site.control_node}
         self._faults: dict[str, str] = {}
+        self._first_seen: dict[str, float] = {}
         self._due: dict[str, float] = {}
         self._surveys: set[asyncio.Task[None]] = set()
 
@@ -42,12 +44,17 @@ class Nodes:
         """Why some node is not used."""
         return next(iter(self._faults.values()), None)
 
+    def would_be_refused(self, needs: slots.Amounts) -> bool:
+        """Whether a node that has room is not used. More of its kind would have the same fault."""
+        return any(placement.holds(slots.amounts(self._alive.get(node, {})), needs) for node in self._faults)
+
     def total(self) -> Counter[str]:
         return sum(map(Counter, self.usable.values()), Counter())
 
     async def look(self) -> None:
         known = await asyncio.to_thread(ray.nodes)
         self._alive = {node["NodeID"]: node["Resources"] for node in known if node["Alive"]}
+        self._first_seen = {node: self._first_seen.get(node, time.monotonic()) for node in self._alive}
         self._fit &= self._alive.keys()
         self._faults = {node: fault for node, fault in self._faults.items() if node in self._alive}
         self._due = {node: self._due.get(node, 0) for node in self._alive.keys() - self._fit}
@@ -60,7 +67,8 @@ class Nodes:
 
     async def _survey(self, node: str) -> None:
         fault = await survey.fault_of(node, self._site.storage_url, folders_only=True)
-        self._due[node] = time.monotonic() + _LOOK_AGAIN_AFTER
+        now = time.monotonic()
+        self._due[node] = now + max(_LOOK_AGAIN_AFTER, now - self._first_seen.get(node, now))
         if fault is None:
             self._fit.add(node)
             self._faults.pop(node, None)
@@ -77,7 +85,7 @@ class Nodes:
             for node, has in self._alive.items()
             if node in self._fit and (has.get("CPU") or node != self._site.control_node)
         }
-        self.barred = frozenset(self._alive.keys() - usable.keys())
+        self.marks = frozenset(map(node_mark, usable))
         self.store_bytes = int(sum(self._alive[node].get("object_store_memory", 0) for node in usable))
         if usable != self.usable:
             self.usable = usable

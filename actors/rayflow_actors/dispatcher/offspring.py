@@ -1,7 +1,7 @@
 """What tasks have started on Ray, as far as it does not end with their workers by itself."""
 
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,8 @@ import ray
 from ray._private import state
 from ray.core.generated import autoscaler_pb2, gcs_pb2
 from ray.util.placement_group import PlacementGroup, remove_placement_group
+
+from rayflow_actors.worker.remote import GROUP_PREFIX
 
 _Group: Any = gcs_pb2.PlacementGroupTableData  # type: ignore[attr-defined]
 _ResourceState: Any = autoscaler_pb2.GetClusterResourceStateReply  # type: ignore[attr-defined]
@@ -40,11 +42,14 @@ class Offspring:
                 self._orphans |= self._parents.pop(worker_id)
                 self._sweeps_due = _SWEEPS
 
+    def sweep_soon(self) -> None:
+        self._sweeps_due = _SWEEPS
+
     @property
     def needs_sweep(self) -> bool:
         return self._sweeps_due > 0
 
-    def sweep(self, *, is_own_ray: bool) -> None:
+    def sweep(self, living: Callable[[], set[str] | None], *, is_own_ray: bool) -> None:
         # Read before looking at the parents, each of which is noted before it can have started anything indirectly.
         groups = map(_Group.FromString, _state._connect_and_get_accessor().get_placement_group_table())
         actors = _state.actor_table(None, actor_state_name="ALIVE")
@@ -53,12 +58,16 @@ class Offspring:
             self._sweeps_due -= 1
             if not self._sweeps_due:
                 self._orphans.clear()
-        job = ray.get_runtime_context().get_job_id()
+        context, workers = ray.get_runtime_context(), living()
         for group in groups:
-            if group.state == _Group.REMOVED or group.is_detached or group.creator_job_id.hex() != job:
+            if group.state == _Group.REMOVED or group.ray_namespace != context.namespace:
                 continue
             creator = ray.ActorID(group.creator_actor_id)
-            if group.placement_group_id in orphans or not (creator.is_nil() or _lives(creator.hex(), actors)):
+            if group.name.startswith(GROUP_PREFIX):
+                is_left = workers is not None and group.name.split("/")[1] not in workers
+            else:
+                is_left = not (group.is_detached or creator.is_nil() or _lives(creator.hex(), actors))
+            if is_left or group.placement_group_id in orphans:
                 remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
         if is_own_ray and not has_parents:
             _end_cleaners(actors.values())

@@ -70,6 +70,7 @@ class _Worker:
     claim: slots.Claim
     needs: slots.Amounts  # Of its node.
     seat: placement.Seat  # Where it was sent, until it says where it is.
+    has_begun: bool = False
 
 
 class Dispatcher:
@@ -104,7 +105,7 @@ class Dispatcher:
             case Employed() if call.peer is self._successor:
                 self._drop_ended(request)
             case Seated(worker_id=worker_id) if worker_id in self._workers:
-                self._workers[worker_id].seat = request.seat
+                self._workers[worker_id].seat, self._workers[worker_id].has_begun = request.seat, True
                 if len(self.nodes.usable) > 1 or request.seat.gpus:
                     self.changed.set()
             case Demand(lane=lane) if call.peer in self._shard_at:
@@ -150,6 +151,10 @@ class Dispatcher:
         shelf.max_bytes = self.nodes.store_bytes // 2  # Ray starts to spill objects to disk well before it is full.
         for shard in self._shards:
             self._tell_capacity(shard)
+        for worker in self._workers.values():
+            # Ray would keep it waiting for any other node, and it would keep its slots.
+            if not (worker.has_begun or isinstance(worker.call, wire.Peer) or worker.seat.node in self.nodes.usable):
+                ray.cancel(worker.call)
         self.changed.set()
 
     def _greet(self, hello: Hello, peer: wire.Peer) -> None:
@@ -165,12 +170,16 @@ class Dispatcher:
         total = {name: amount / slots.UNIT for name, amount in self.nodes.total().items()}
         self._tell(shard, Capacity(resources=total, nodes=list(self.nodes.usable.values())))
 
-    def _account_for(self, shard: int, workers: list[str]) -> None:
-        for worker_id in workers:
+    def _account_for(self, shard: int, workers: dict[str, Lane]) -> None:
+        for worker_id, lane in workers.items():
             if worker_id in self._deaths:
                 self._tell(shard, self._deaths[worker_id])
-            elif worker_id in self._workers:
-                self._workers[worker_id].shard = shard
+            elif worker := self._workers.get(worker_id):
+                worker.has_begun = True
+                if worker.shard == _NO_SHARD:  # The shard counts it among those that it wants.
+                    worker.claim.held -= 1
+                    worker.shard, worker.claim = shard, self._claim(shard, lane)
+                    worker.claim.held += 1
             else:
                 self._strays += 1
                 self._spawn(self._end_stray(shard, worker_id))
@@ -211,8 +220,14 @@ class Dispatcher:
             self._seat(worker_id, owner, lane, _NO_SHARD, seat)
 
     async def _lose(self, worker_id: str) -> None:
-        await self._report_death(self._workers[worker_id].shard, worker_id, error=None, node=None)
+        remains = await remote.salvage(self._site, worker_id, None)
+        if worker := self._workers.get(worker_id):  # Its shard may only just have named it.
+            self._tell_death(worker.shard, explain(worker_id, None, remains))
         self._release(worker_id)
+
+    def living(self) -> set[str] | None:
+        """All workers that there are, unless only a successor knows that."""
+        return None if self._successor else set(self._workers)
 
     @property
     def is_finished(self) -> bool:
@@ -229,7 +244,8 @@ class Dispatcher:
         lacking: Counter[Shape] = Counter()
         if any(claim.wanted > claim.held for claim in lanes):
             for claim, count in slots.held_back(list(lanes), self._limits(), _MOST_BEACONS).items():
-                lacking[tuple(slots.node_needs(lanes[claim]).items())] += count
+                if not self.nodes.would_be_refused(needs := slots.node_needs(lanes[claim])):
+                    lacking[tuple(needs.items())] += count
         return +lacking
 
     @property
@@ -318,7 +334,7 @@ class Dispatcher:
 
     def _launch(self, shard: int, lane: Lane, node: str) -> None:
         worker_id = self._generation + secrets.token_hex(6)
-        posting = remote.Posting(worker_id, lane, shard, self._shards[shard].address, self.address, self.nodes.barred)
+        posting = remote.Posting(worker_id, lane, shard, self._shards[shard].address, self.address, self.nodes.marks)
         try:
             call = remote.function_for(lane, None if self._site.is_fixed else node).remote(self._site, posting)
         except Exception as error:  # Ray checks the resources and the runtime_env here.
@@ -334,6 +350,8 @@ class Dispatcher:
 
     def _release(self, worker_id: str) -> None:
         if worker := self._workers.pop(worker_id, None):
+            if isinstance(worker.call, wire.Peer):
+                offspring.sweep_soon()
             worker.claim.held -= 1
             worker.claim.waiting_since = time.monotonic()
             self.changed.set()
@@ -413,7 +431,7 @@ async def serve(ready: Callable[[str], None], site: cluster.Site) -> None:
                 if (lacking := dispatcher.lacking()) or beacons.are_lit:
                     await asyncio.to_thread(beacons.show, lacking, dispatcher.nodes.judged)
             if offspring.needs_sweep:
-                await asyncio.to_thread(offspring.sweep, is_own_ray=site.is_fixed)
+                await asyncio.to_thread(offspring.sweep, dispatcher.living, is_own_ray=site.is_fixed)
             wanted = await asyncio.to_thread(unmet_demand) if offspring.has_parents else set()
             if wanted != dispatcher.wanted_by_ray or dispatcher.is_holding_back:
                 dispatcher.wanted_by_ray = wanted

@@ -39,6 +39,7 @@ CHECK_IN = timedelta(seconds=1)
 _LOWER_DEMAND_AFTER = timedelta(milliseconds=20)
 # Seconds. If DAGs took turns task by task, each of a thousand small runs would have its file executed for every task.
 _TURN = 0.25
+_FORCE_AGAIN_AFTER = timedelta(seconds=5)
 _STALLED_AFTER = timedelta(seconds=60)
 
 
@@ -72,11 +73,12 @@ class Workers:
         self._unserved: dict[Lane, datetime] = {}  # Since when each has had work and no worker.
         self._in_the_way: frozenset[str] = frozenset()
         self._generation = ""
+        self._last_reports: deque[str] = deque(maxlen=1000)  # Of workers that left, perhaps for another shard's work.
         self._dead: deque[str] = deque(maxlen=1000)  # A worker's last request can arrive after the news of its death.
 
     @property
-    def busy(self) -> list[str]:
-        return [worker.id for worker in self._by_token.values()]
+    def busy(self) -> dict[str, Lane]:
+        return {worker.id: worker.lane for worker in self._by_token.values()}
 
     def run_keys(self) -> set[int]:
         return {worker.duty.work.log.run_key for worker in self._by_token.values() if worker.duty}
@@ -152,6 +154,8 @@ class Workers:
         elif request.leaving or is_orphan:
             if callback:
                 self._jobs.queue(callback)
+            if report:
+                self._last_reports.append(report.token)
             self._dismiss(worker, call)
             self._announce(worker.lane)  # Or the dispatcher would start a process in its place for nothing.
         else:
@@ -170,11 +174,11 @@ class Workers:
 
     def check_in(self, request: CheckIn, call: Call) -> None:
         worker = self._workers.get(request.worker_id)
-        if worker is None:
+        if worker is None and call.token not in self._last_reports:
             # Its attempt was stopped before this shard started, or it has just reported.
             self._desk.answer(call, True)
             self._desk.timers.set_once((request.worker_id, "force"), self._after_grace(), self._force)
-        elif worker.duty and worker.duty.work.token == call.token:
+        elif worker and worker.duty and worker.duty.work.token == call.token:
             self._attempts.save_logs(request.logs)
             worker.checking_in = call
             # One that has much to say is not kept waiting.
@@ -408,6 +412,8 @@ class Workers:
 
     def _force(self, key: tuple[str, str]) -> None:
         self._desk.tell(cluster.DISPATCHER, Kill(worker_id=key[0]))
+        if key[0] in self._workers:  # The dispatcher may have been away.
+            self._desk.timers.set(key, now() + _FORCE_AGAIN_AFTER, self._force)
 
     def _check_out(self, key: tuple[Worker, str]) -> None:
         worker = key[0]

@@ -19,6 +19,7 @@ from rayflow_actors.worker.output import Spool, spool_path
 from rayflow_actors.worker.remains import end_remains
 from rayflow_storage.files import Files
 
+GROUP_PREFIX = "rayflow/"  # A task's placement group is named by that and its worker.
 _SALVAGE_SECONDS = 15
 _MAX_CALLS = 2**30
 
@@ -54,7 +55,11 @@ class Posting(NamedTuple):
     shard: int
     shard_address: str
     dispatcher_address: str
-    barred: frozenset[str]  # Nodes on which it must not work, should Ray put it there.
+    nodes: frozenset[str]  # The marks of those on which it may work, should Ray not put it where it was sent.
+
+
+def node_mark(node: str) -> str:
+    return node[:12]
 
 
 def values_folder(run_key: int) -> str:

@@ -24,7 +24,7 @@ from rayflow_actors.worker.link import AttemptLink, Route
 from rayflow_actors.worker.nested import NestedRay
 from rayflow_actors.worker.output import Spool, spool_path
 from rayflow_actors.worker.remains import MARK, end_offspring
-from rayflow_actors.worker.remote import Posting, Retiring, exit_after_return
+from rayflow_actors.worker.remote import Posting, Retiring, exit_after_return, node_mark
 from rayflow_actors.worker.spill import ObjectSpill, forget_dispatcher, forget_shared
 from rayflow_storage.files import Files
 from rayflow_storage.snapshots import Checkouts
@@ -61,7 +61,7 @@ def work_a_shift(site: Site, posting: Posting) -> Iterator[object]:
     """What it yields goes to the dispatcher."""
     global _process
     seat = Seat(ray.get_runtime_context().get_node_id(), socket.gethostname(), tuple(map(str, ray.get_gpu_ids())))
-    if seat.node in posting.barred:
+    if node_mark(seat.node) not in posting.nodes:
         return time.sleep(0.2)  # Its own node has gone, which the dispatcher is about to learn.
     worker_id, lane = posting.worker_id, posting.lane
     if not lane.num_gpus:

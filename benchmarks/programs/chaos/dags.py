@@ -79,6 +79,16 @@ with DAG("large", default_args=STUBBORN):
 
     use(make())
 
+with DAG("slow", default_args=STUBBORN):  # Long enough to be caught in the middle, and to check in.
+
+    @task(pool="narrow")
+    @recorded
+    def dwell():
+        with in_pool():
+            time.sleep(5)
+
+    dwell()
+
 with DAG("fragile"):  # With no retries, a body may never run twice.
     chain(*(step(f"link{number}") for number in range(5)))
 

@@ -208,7 +208,7 @@ def test_a_second_scheduler_is_refused(server, tmp_path):
     elsewhere = {"RAYFLOW_HOME": str(tmp_path), "RAYFLOW_STORAGE_URL": str(server.home / "storage")}
     second = server.command("scheduler", str(server.folder), **elsewhere)
 
-    assert (second.returncode, "Another Rayflow is scheduling" in second.stderr) == (1, True)
+    assert (second.returncode, "Another Rayflow is scheduling" in second.stderr) == (2, True)
 
 
 def test_stop_waits_for_tasks_and_the_next_start_goes_on(play, server):

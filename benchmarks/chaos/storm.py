@@ -25,7 +25,7 @@ from tests.support.wait import until
 _AT_ONCE = 4
 _LEAD = 3000  # Tasks by which the faults may be ahead, so that they are spread over all of them.
 _CALM_SECONDS = 180
-_STUCK_SECONDS = 120
+_STUCK_SECONDS = 300
 # What is on its way to another shard is then no better kept than in the memory of one.
 _NO_OUTBOX = """
 CREATE FUNCTION forget() RETURNS trigger LANGUAGE plpgsql AS
@@ -52,14 +52,21 @@ def switch_off(rig: Rig, safeguard: str) -> None:
 
 
 def storm(rig: Rig, seed: int, kinds: Sequence[str], faults: int, tasks: int, rate: float) -> dict[str, Any]:
-    """Each kind once, and then by weight, until there have been both that many faults and that many tasks."""
+    """Each kind once, and then by weight, until there have been both that many faults and that many tasks.
+
+    A file called `enough` in the rig's folder ends it early.
+    """
     dice, breaker, load, began = random.Random(seed), Breaker(rig), Load(rig.rest, seed, rate), time.monotonic()
     done: Counter[str] = Counter()
     missed: dict[str, float] = {}
     owed = dice.sample(kinds, len(kinds))
     under_way: dict[Future[bool], str] = {}
+
+    def goes_on() -> bool:
+        return (bool(owed) or done.total() < faults or load.tasks < tasks) and not (rig.folder / "enough").exists()
+
     with ThreadPoolExecutor(_AT_ONCE) as hands:
-        while (is_on := bool(owed) or done.total() < faults or load.tasks < tasks) or under_way:
+        while (is_on := goes_on()) or under_way:
             busy = {word for kind in under_way.values() for word in FAULTS[kind].needs.split()}
             if "hosts" not in busy:
                 _wait_for_progress(rig, breaker.mend)

@@ -22,7 +22,7 @@ _AT_ONCE = 500
 @click.command()
 @click.option("--count", default=100_000, help="How many are created in bulk.")
 @click.option("--singly", default=500, help="How many more are then created one by one.")
-@click.option("--clients", default=2, help="Requests at a time.")
+@click.option("--clients", default=3, help="Requests at a time.")
 def main(count: int, singly: int, clients: int) -> None:
     """Each pipeline differs, has three tasks and is on a schedule. TMPDIR must be on a real disk."""
     unwind_on_sigterm()

@@ -15,6 +15,7 @@ SECRETS = ("var", "conn")  # Entries that let templates read variables and conne
 
 _STANDARD = "airflow.providers.standard"
 PYTHON = f"{_STANDARD}.operators.python.PythonOperator"
+PROGRAM = "rayflow.ProgramOperator"
 # None of these runs a program, reads a file, reaches the network or starts another DAG.
 SAFE = tuple(
     f"{_STANDARD}.{name}"
@@ -35,7 +36,7 @@ SAFE = tuple(
         "sensors.weekday.DayOfWeekSensor",
     )
 )
-FOR_CODERS = ("airflow.providers.*", *SECRETS)  # Whoever may submit code gains nothing by these.
+FOR_CODERS = ("airflow.providers.*", PROGRAM, *SECRETS)  # Whoever may submit code gains nothing by these.
 
 _VALUE_TYPES = {
     *(f"datetime.{name}" for name in ("date", "datetime", "time", "timedelta")),
@@ -53,6 +54,7 @@ class Allowance:
         self.is_limited = entries is not None
         self.names = {usual_name(each) for each in entries or () if not each.endswith("*")}
         self.prefixes = tuple(each[:-1] for each in entries or () if each.endswith("*"))
+        self._operators: dict[str, Any] = {}
 
     def has(self, name: str) -> bool:
         return not self.is_limited or usual_name(name) in self.names
@@ -61,6 +63,11 @@ class Allowance:
         return self.has(name) or ("._" not in name and usual_name(name).startswith(self.prefixes))
 
     def operator(self, name: str) -> Any:
+        if name not in self._operators:
+            self._operators[name] = self._find_operator(name)
+        return self._operators[name]
+
+    def _find_operator(self, name: str) -> Any:
         from rayflow.sdk.operator import BaseOperator
 
         name = usual_name(name)
@@ -101,7 +108,7 @@ def usual_name(name: str) -> str:
 @cache
 def standard_operators() -> dict[str, str]:
     """Their names, by where Rayflow has them."""
-    return {
+    return {"rayflow.standard.program:ProgramOperator": PROGRAM} | {
         target: f"{module}.{name}"
         for module, names in standard.AIRFLOW_MODULES.items()
         if module.startswith((f"{_STANDARD}.operators.", f"{_STANDARD}.sensors."))

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path as File
 from typing import Any
 
@@ -28,7 +29,7 @@ Known = Mapping[str, Parameter]
 
 _PLACEMENT = {"task_id", "dag", "task_group", "default_args"}
 _CHECKS = {"success_check": "success", "failure_check": "failure"}  # dag-factory's names for a SQL sensor's functions.
-_DATES = ("start_date", "end_date")
+_SHARED = {name: kinds.TASK[name] for name in ("start_date", "end_date", "owner", "retries", "params")}
 
 
 class DocumentDAG(DAG):
@@ -83,8 +84,7 @@ class _Builder:
         if not self._is_sent:  # dag-factory takes these, and a DAG never calls them.
             own = {name: given for name, given in own.items() if not name.startswith("on_execute_callback")}
         options = self._arguments(own, kinds.DAG, "A DAG takes no argument")
-        common = {name: each for name, each in kinds.TASK.items() if name in (*_DATES, "owner", "retries", "params")}
-        shared = self._arguments(defaults, common, None)
+        shared = self._arguments(defaults, _SHARED, None)
         defaults.pop("params", None)  # They are the DAG's now.
         with self._blaming(self._entry.path, own):
             self._describe(options)
@@ -143,10 +143,7 @@ class _Builder:
             self._dag.paths[task.task_id] = step.path
 
     def _operate(self, step: Step, operator: Any, place: dict[str, Any]) -> Any:
-        own = {name: each for name, each in parameters(operator).items() if name not in _PLACEMENT}
-        known = kinds.TASK | {
-            name: each for name, each in own.items() if name in OWN_ARGUMENTS or name not in kinds.TASK
-        }
+        own, known = _parameters_of(operator)
         fields = operator.template_fields if isinstance(operator.template_fields, Collection) else ()
         for name in step.rendered.difference(fields).intersection(known):
             self._faults.add(step.arguments[name].path, f"{operator.__name__} does not render {name!r}.")
@@ -155,7 +152,8 @@ class _Builder:
         variables = step.arguments.pop("variables_as_arguments", None)
         options = self._arguments(step.arguments, known, refusal, rendered)
         options |= self._variables(variables)
-        mapped = self._arguments(step.expand, _as_lists(own | {"params": kinds.TASK["params"]}), refusal, rendered)
+        mappable = _as_lists({**own, "params": kinds.TASK["params"]}) if step.expand else {}
+        mapped = self._arguments(step.expand, mappable, refusal, rendered)
         defaults = self._defaults_of(step, known, rendered)
         given = {*options, *mapped, *defaults}
         if len(self._faults) > count or any(each.value not in self._values.tasks for each in step.inputs):
@@ -211,9 +209,11 @@ class _Builder:
             raise InvalidDocument(fault((*step.path, name), f"The task needs `{name}`.").faults[0] for name in missing)
 
     def _refuse_files(self, value: Any, endings: Collection[str], path: Path) -> None:
-        for each in value if isinstance(value, list) else [value]:
-            if isinstance(each, str) and each.endswith(tuple(endings)) and not self._entry.is_airflows:
-                raise fault(path, "By its ending this names a template file, and none can be read. Add a space to it.")
+        if isinstance(value, list | dict):
+            for each in value.values() if isinstance(value, dict) else value:
+                self._refuse_files(each, endings, path)
+        elif isinstance(value, str) and value.endswith(tuple(endings)) and not self._entry.is_airflows:
+            raise fault(path, "By its ending this names a template file, and none can be read. Add a space to it.")
 
     def _variables(self, given: Given | None) -> dict[str, Any]:
         if given:
@@ -247,6 +247,7 @@ class _Builder:
             values.require_no_limits(f"`{name}`")
         if (key := (path, kind, is_rendered)) not in self._converted:  # A default is converted once for all tasks.
             values.is_rendered = is_rendered or name == "map_index_template"
+            values.is_prose = name in kinds.PROSE
             values.is_literal = is_rendered and self._entry.is_airflows
             converted = values.convert(value, kind, path)
             if name == "doc_md" and values.allowance.is_limited and str(converted).endswith(".md"):
@@ -290,6 +291,14 @@ class _Builder:
             except Exception as error:
                 named = (arguments[word].path for word in re.findall(r"\w+", str(error)) if word in arguments)
                 raise fault(next(named, path), describe(error)) from error
+
+
+@cache
+def _parameters_of(operator: Any) -> tuple[Known, Known]:
+    """Its own, and all that it takes."""
+    own = {name: each for name, each in parameters(operator).items() if name not in _PLACEMENT}
+    kept = {name: each for name, each in own.items() if name in OWN_ARGUMENTS or name not in kinds.TASK}
+    return own, kinds.TASK | kept
 
 
 def _stem(name: str) -> str:

@@ -169,4 +169,8 @@ DAG = _table(
 )
 GROUP = _table({"str": "tooltip group_display_name doc_md ui_color ui_fgcolor", "bool": "prefix_group_id"})
 # Each of these reads files or installs code.
-ONLY_UNLIMITED = frozenset({"runtime_env", "template_searchpath", "doc_md_file_path", "variables_as_arguments"})
+ONLY_UNLIMITED = frozenset(
+    {"runtime_env", "template_searchpath", "templates_exts", "doc_md_file_path", "variables_as_arguments"}
+)
+# These are shown to people, and never rendered.
+PROSE = frozenset({"description", "tooltip", "doc", "doc_md", "doc_json", "doc_yaml", "doc_rst"})

@@ -15,6 +15,7 @@ EMPTY = "airflow.providers.standard.operators.empty.EmptyOperator"
 
 _PLUS = re.compile(r"""\+([^\W\d][\w.-]*)(?:\[['"](.*)['"]\])?""")
 _OUTPUT = re.compile(r"([\w.-]+)\.output|X[cC]omArg\(([\w.-]+)\)")
+_KEYED = re.compile(r"""([\w.-]+)\.output\[['"](.*)['"]\]""")
 _SHOWN_OF_CYCLE = 10
 
 
@@ -55,7 +56,7 @@ class Step:
     operator: Given | None = None
     decorator: Given | None = None
     expand: Arguments = field(default_factory=dict)
-    rendered: set[str] = field(default_factory=set)  # In Airflow's format, the arguments that have a marker.
+    rendered: set[str] = field(default_factory=set)  # The arguments that must be template fields.
 
 
 @dataclass
@@ -167,6 +168,25 @@ def _factory_task(step: Step) -> None:
             if output:
                 arguments[name] = Given(output, path)
                 step.inputs.append(Given(output.task, path))
+    for arguments in (step.expand, own):
+        for name, (value, path) in arguments.items():
+            count = len(step.inputs)
+            value = _with_outputs(value, path, step)
+            if len(step.inputs) > count:
+                arguments[name] = Given(value, path)
+                step.rendered.update([name] if arguments is own else [])
+
+
+def _with_outputs(value: Any, path: Path, step: Step) -> Any:
+    """`other.output["key"]` is that task's value, however deep in an argument it is."""
+    if isinstance(value, list):
+        return [_with_outputs(each, (*path, at), step) for at, each in enumerate(value)]
+    if isinstance(value, dict):
+        return {key: _with_outputs(each, (*path, key), step) for key, each in value.items()}
+    if not (isinstance(value, str) and (found := _KEYED.fullmatch(value))):
+        return value
+    step.inputs.append(Given(found[1], path))
+    return Output(found[1], found[2])
 
 
 def _from_airflow(plan: Plan, faults: Faults) -> Plan:

@@ -23,6 +23,7 @@ _NODE = 32
 
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {None, *(_TAG + name for name in ("int", "float", "bool", "null", "timestamp", "map", "seq", "merge"))}
+_JOINING_TAGS = {f"!{name}": f"__{name}__" for name in ("and", "or", "join")}  # dag-factory's, before its 1.0.
 _CONSTANTS = {"": None, "~": None} | {
     spelling: value
     for word, value in (("null", None), ("true", True), ("false", False))
@@ -42,6 +43,7 @@ class Word(str):
 @dataclass
 class Stream:
     documents: list[Any] = field(default_factory=list)
+    has_words: bool = False  # JSON could not tell those from text.
     anchored: set[str] = field(default_factory=set)  # Top-level keys whose values have anchors.
     places: dict[Path, tuple[int, int]] = field(default_factory=dict)  # Each path begins with a document's position.
 
@@ -89,7 +91,7 @@ def places_in(text: str) -> Callable[[Path], tuple[int, int] | tuple[None, None]
 
 
 def to_yaml(value: Any) -> str:
-    return yaml.dump(json.loads(json.dumps(value)), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
 def weigh(value: Any, path: Path = ()) -> int:
@@ -179,12 +181,15 @@ class _Composer:
             return self._anchors[event.anchor]
         if isinstance(event, yaml.ScalarEvent):
             value = _scalar(event, path)
-        elif event.tag not in _PLAIN_TAGS:
+            self._stream.has_words |= isinstance(value, Word)
+        elif event.tag not in _PLAIN_TAGS and event.tag not in _JOINING_TAGS:
             raise _refused_tag(event, path)
         elif len(path) >= MAX_DEPTH:
             raise _fault_at(event, path, _TOO_DEEP)
         else:
             value = self._list(path) if isinstance(event, yaml.SequenceStartEvent) else self._map(path)
+            if event.tag in _JOINING_TAGS:
+                value = {_JOINING_TAGS[event.tag]: value}
         if event.anchor:
             self._anchors[event.anchor] = value
             if len(path) == 1:
@@ -271,8 +276,12 @@ def _syntax_fault(error: Any, text: str) -> InvalidDocument:
 class _Dumper(yaml.CSafeDumper):
     """It quotes all that either PyYAML or `read` would not take for text."""
 
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
 
 _Dumper.add_implicit_resolver(_TAG + "float", re.compile(f"(?:{_FLOAT.pattern})$"), list("-+.0123456789"))
+_Dumper.add_representer(Word, lambda dumper, word: dumper.represent_scalar(_TAG + "bool", str(word)))
 _Dumper.add_representer(
     str, lambda dumper, text: dumper.represent_scalar(_TAG + "str", text, "|" if "\n" in text else None)
 )

@@ -17,7 +17,9 @@ from dateutil.relativedelta import relativedelta
 
 from rayflow.documents.allowance import SECRETS
 from rayflow.runtime.context import _ByName
+from rayflow.sdk.dag import DAG
 from rayflow.sdk.node import TaskNode
+from rayflow.sdk.params import ParamsDict
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, relativedelta)
 _OF_JINJA = (jinja2.runtime.LoopContext, jinja2.utils.Namespace, jinja2.utils.Cycler, jinja2.Undefined)
@@ -59,6 +61,15 @@ def may_read(of: Any, name: str) -> bool:
     return name in _FACTS and type(of).__module__.startswith("rayflow.")
 
 
+def _detached(value: Any) -> Any:
+    """Or a template could write another, which nobody has looked over, into a field that is rendered next."""
+    if isinstance(value, ParamsDict):
+        value = value.dump()
+    if type(value) is dict:
+        return {key: _detached(each) for key, each in value.items()}
+    return type(value)(map(_detached, value)) if type(value) in (list, tuple, set) else value
+
+
 class _Context(jinja2.runtime.Context):
     def resolve_or_missing(self, key: str) -> Any:
         if key in SECRETS and key not in self.environment.secrets:  # type: ignore[attr-defined]
@@ -72,9 +83,14 @@ class Sandbox(jinja2.sandbox.SandboxedEnvironment):
 
     # Both ask first. Jinja's own would read the attribute, and so run a property, before they ask.
     def getattr(self, obj: Any, attribute: str) -> Any:
-        return super().getattr(obj, attribute) if may_read(obj, attribute) else self._key(obj, attribute)
+        if not may_read(obj, attribute):
+            return self._key(obj, attribute)
+        found = super().getattr(obj, attribute)
+        return _detached(found) if isinstance(obj, TaskNode | DAG) else found
 
     def getitem(self, obj: Any, argument: Any) -> Any:
+        if isinstance(argument, str) and isinstance(obj, TaskNode | DAG):
+            return self.getattr(obj, argument)
         is_open = not isinstance(argument, str) or may_read(obj, argument)
         return super().getitem(obj, argument) if is_open else self._key(obj, argument)
 

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta, tzinfo
 from functools import partial
 from pathlib import Path as File
@@ -55,6 +56,7 @@ class Values:
         self.tasks: dict[str, Any] = {}  # Those that have been made, by their names in the document.
         self.secrets: set[str] = set()  # Which of `var` and `conn` its templates use.
         self.is_rendered = False  # Whether the argument at hand is a template field.
+        self.is_prose = False  # Whether it is known that it is never rendered.
         self.is_literal = False  # Whether text in it is a template only if it is marked as one.
         self._folder, self._is_checked = folder, is_checked
         self._modules: dict[str, ModuleType] = {}
@@ -142,9 +144,15 @@ class Values:
         raise _mismatch(text, kind)
 
     def _text(self, text: str) -> Any:
-        if not self.is_rendered:
-            return text
-        return literal(text) if self.is_literal else self._template(text)
+        if self.is_rendered:
+            return literal(text) if self.is_literal else self._template(text)
+        # A notifier renders its arguments too, and an operator may keep one in a field of another name.
+        if "{" in text and not self.is_prose and self.allowance.is_limited:
+            from rayflow.documents.templates import NoTemplate
+
+            with suppress(NoTemplate):
+                self._template(text)
+        return text
 
     def _template(self, text: str) -> str:
         if re.search(r"\{[{%]", text) and (not self._is_checked or "var" in text or "conn" in text):

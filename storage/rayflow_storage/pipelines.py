@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, delete, insert, literal, or_, select
+from sqlalchemy import Connection, bindparam, delete, insert, literal, or_, select
 
 from rayflow.documents import FILE_ENDINGS, SENT_ENDING
 from rayflow.protocol.submissions import ORIGIN
 from rayflow_storage.database import upsert
 from rayflow_storage.listings.paging import Listing, Page, Record, among, fetch, matches
 from rayflow_storage.tables.dags import dag, parse_request, parsed_file, version
+from rayflow_storage.tables.engine import pool
 from rayflow_storage.tables.pipelines import operator_list
 from rayflow_storage.teams import Sight
 
@@ -21,11 +22,19 @@ _LATEST = select(
     dag.c.parsed_at.label("updated_at"),
     _IS_PIPELINE.label("is_pipeline"),
 ).join_from(dag, version, dag.c.file_version_id == version.c.id)
+_HOLDERS = _LATEST.where(dag.c.dag_id.in_(bindparam("dag_ids", expanding=True)))
+_OPERATORS = select(operator_list.c.entries).where(operator_list.c.team_name == bindparam("team"))
+_FOREIGN_POOLS = select(pool.c.name).where(pool.c.team != bindparam("team"))
 
 
 def holders(connection: Connection, dag_ids: Sequence[str]) -> dict[str, Record]:
     """The DAGs that have these ids, whether or not they are pipelines."""
-    return {row.dag_id: row for row in connection.execute(_LATEST.where(dag.c.dag_id.in_(dag_ids)))}
+    return {row.dag_id: row for row in connection.execute(_HOLDERS, {"dag_ids": dag_ids})}
+
+
+def foreign_pools(connection: Connection, team: str | None) -> list[str]:
+    """Those of other teams."""
+    return list(connection.scalars(_FOREIGN_POOLS, {"team": team or ""}))
 
 
 def page_of(connection: Connection, page: Page, seen: Sight, pattern: str | None, teams: Sequence[str]) -> Listing:
@@ -36,9 +45,7 @@ def page_of(connection: Connection, page: Page, seen: Sight, pattern: str | None
 
 def operators_of(connection: Connection, team: str | None) -> list[str] | None:
     """None if no admin has set them."""
-    found: list[str] | None = connection.scalar(
-        select(operator_list.c.entries).where(operator_list.c.team_name == (team or ""))
-    )
+    found: list[str] | None = connection.scalar(_OPERATORS, {"team": team or ""})
     return found
 
 

@@ -158,6 +158,12 @@ def test_a_bad_document_names_its_cause(text, cause):
         "operator: EmptyOperator, default_args: {runtime_env: {pip: [this]}}",
         "operator: EmptyOperator, variables_as_arguments: [{variable: a, attribute: owner}]",
         "operator: BashOperator, bash_command: script.sh",
+        "operator: BashOperator, bash_command: x, env: {A: script.sh}",
+        "operator: BashOperator, bash_command: x, expand: {env: [{A: script.sh}]}",
+        "operator: BashOperator, bash_command: x, output_encoding: '{{ var.value.x }}'",
+        "operator: PythonOperator, templates_exts: [.py]",
+        "operator: ProgramOperator, command: [ls]",
+        "operator: rayflow.standard.program.ProgramOperator, command: [ls]",
         "operator: BashOperator, bash_command: '{% include \"x\" %}'",
         "operator: BashOperator, bash_command: '{{ ds.__class__ }}'",
         "operator: BashOperator, bash_command: '{{ conn.db.password }}'",
@@ -177,6 +183,54 @@ def test_the_default_list_runs_no_commands_and_a_list_knows_every_name_of_an_ope
 
     assert "allowed" in faults(text, SAFE)[0].message
     assert sent(text, ["airflow.operators.bash_operator.BashOperator"]).task_ids == ["t"]
+
+
+def test_programs_are_for_those_who_may_submit_code_or_are_allowed_them():
+    text = "tasks: {t: {operator: ProgramOperator, command: [ls]}}"
+
+    assert "allowed" in faults(text, SAFE)[0].message
+    assert sent(text, FOR_CODERS).task_ids == sent(text, ["ProgramOperator"]).task_ids == ["t"]
+
+
+def test_a_callbacks_templates_get_the_secrets_that_are_allowed_and_prose_needs_none():
+    text = (
+        "doc_md: '{{ conn.a }}'\ntasks: []\non_failure_callback: {callback: builtins.print, end: '{{ var.value.a }}'}"
+    )
+
+    assert sent(text, ["builtins.print", "var"]).template_secrets == {"var"}
+    assert faults(text, ["builtins.print"])[0].path == ("on_failure_callback", "end")
+
+
+@pytest.mark.parametrize("text", ["{{ ds }} {{ var.json.a }}", "{{{ds: var}|length}}", "{{ '}}' ~ var }}"])
+def test_a_secret_is_seen_however_its_tag_is_written(text):
+    document = {"tasks": {"t": {"operator": BASH, "bash_command": text}}}
+
+    assert sent(json.dumps(document), FOR_CODERS).template_secrets == {"var"}
+
+
+def test_a_template_cannot_write_another():
+    command = "{% do task.env.update(X='{' ~ '{ 6 * 7 }}') %}{% do task['env'].clear() %}echo $X"
+    document = {"tasks": {"t": {"operator": BASH, "bash_command": command, "env": {"X": "kept"}}}}
+
+    assert sent(json.dumps(document), FOR_CODERS).test().result("t") == "kept"
+
+
+def test_dag_factorys_tags_and_keyed_outputs():
+    dag = sent(
+        f"""
+        schedule: {{datasets: !or [!and [a, b], !join [s3://, c]]}}
+        tasks:
+          second: {{operator: {BASH}, bash_command: echo $A, env: {{A: 'first.output["return_value"]'}}}}
+          first: {{operator: {BASH}, bash_command: echo 1}}
+        """,
+        FOR_CODERS,
+    )
+
+    assert [each.kind for each in (to_spec(dag).schedule.assets, to_spec(dag).schedule.assets.parts[0])] == [
+        "any",
+        "all",
+    ]
+    assert dag.test().result("second") == "1"
 
 
 def test_documentation_is_never_read_from_a_file(tmp_path):

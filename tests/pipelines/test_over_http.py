@@ -1,12 +1,14 @@
 """The operations, first with no engine and then with one."""
 
 import pytest
+from sqlalchemy import update
 
 from rayflow.client.api import Api
 from rayflow.client.http import Http
 from rayflow.documents.faults import InvalidDocument
 from rayflow.errors import BadInput, Conflict, Forbidden, NotFound
 from rayflow_actors.parser import compiler
+from rayflow_storage.tables.dags import dag, version
 from tests.support.cli import invoke, rayflow
 from tests.support.server import Server
 from tests.support.wait import until
@@ -100,6 +102,42 @@ def test_a_team_has_its_own_list_and_its_own_ids(web, admin):
         admin.pipelines.set_operators(["EmptyOperator"], team="red")
         with pytest.raises(BadInput, match="Version 1 cannot be used"):
             red.dags.roll_back("reds", 1)
+        admin.pipelines.set_operators(None, team="red")
+        with pytest.raises(BadInput, match="Version 1 cannot be used"):
+            red.dags.roll_back("reds", 1)
+
+        red.dags.roll_back("reds", 2)
+        admin.pipelines.put("reds", echo(3))
+        with pytest.raises(BadInput, match="Version 3 cannot be used"):
+            red.dags.roll_back("reds", None)
+
+
+def test_a_pipeline_gets_only_its_own_teams_pools(admin):
+    admin.teams.create("pooled")
+    admin.pools.create("theirs", 1, team_name="pooled")
+    document = {"tasks": {"a": {"operator": "EmptyOperator", "pool": "theirs"}}}
+
+    assert [admin.pipelines.validate("p", document, team=each).is_valid for each in (None, "pooled")] == [False, True]
+
+
+def test_one_of_many_is_stored_as_it_was_understood(admin):
+    admin.pipelines.put_all("worded: {tags: [no], tasks: {a: {operator: EmptyOperator, warm: no}}}")
+
+    assert "warm: no\n" in admin.pipelines.get("worded").source
+
+
+def test_a_pipeline_does_not_revive_the_code_of_a_file_that_had_its_id(web, admin):
+    admin.pipelines.put("heir", echo("old"))
+    admin.dags.roll_back("heir", 1)
+    with web.site.backend.database.write() as connection:
+        connection.execute(update(version).where(version.c.dag_id == "heir").values(origin="/dags", file="old.py"))
+        connection.execute(update(dag).where(dag.c.dag_id == "heir").values(is_stale=True))
+
+    with member(web, admin, "green") as green:
+        assert not green.pipelines.put("heir", EMPTY).is_pinned
+        assert [each.task_id for each in green.dags.tasks("heir")] == ["a"]
+        with pytest.raises(BadInput, match="may not submit code"):
+            green.dags.roll_back("heir", 1)
 
 
 def test_to_validate_stores_nothing_and_gives_both_forms(admin):

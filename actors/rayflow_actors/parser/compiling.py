@@ -3,6 +3,7 @@
 It reads a request on each line of its input, writes a line for each, and ends with its input.
 """
 
+import gc
 import json
 import os
 import re
@@ -19,6 +20,7 @@ from rayflow.errors import BadInput
 from rayflow.exceptions import DefinitionError
 from rayflow.rules.wellformed import check_spec
 from rayflow.sdk.compile import to_spec
+from rayflow.spec import DagSpec
 from rayflow_actors.parser.compiler import MAX_AT_ONCE, Answer, Compile, Compiled, Describe
 from rayflow_storage.indexing import check_keys
 
@@ -34,14 +36,16 @@ def _compile(asked: Compile) -> Answer:
             raise fault((), f"This has {len(entries):,} DAGs, and must have from 1 to {MAX_AT_ONCE:,}.")
         for entry in entries:
             with faults.at(entry.path):
-                done.append(_one(entry, allowance, asked))
+                spec = _spec_of(entry, allowance, asked)
+                text = asked.text if asked.dag_id else _text_of(entry, stream)
+                done.append(Compiled(text=text, spec=spec.model_dump_json(), spec_digest=spec.digest()))
         faults.check()
     except InvalidDocument as error:
         return Answer(faults=reading.located(error.faults, asked.text).faults)
     return Answer(compiled=done)
 
 
-def _one(entry: layouts.Entry, allowance: Allowance, asked: Compile) -> Compiled:
+def _spec_of(entry: layouts.Entry, allowance: Allowance, asked: Compile) -> DagSpec:
     dag, faults = build(entry, allowance, _FILE, is_sent=True), Faults()
     try:
         if not extensions.apply(dag):
@@ -59,9 +63,14 @@ def _one(entry: layouts.Entry, allowance: Allowance, asked: Compile) -> Compiled
     faults.check()
     check_spec(spec)
     check_keys(spec)
-    # One of several is stored by itself, so that it shows nothing of the others.
-    text = asked.text if asked.dag_id else msgspec.json.format(json.dumps(entry.config, ensure_ascii=False)) + "\n"
-    return Compiled(text=text, spec=spec.model_dump_json(), spec_digest=spec.digest())
+    return spec
+
+
+def _text_of(entry: layouts.Entry, stream: reading.Stream) -> str:
+    """One of several is stored by itself, so that it shows nothing of the others."""
+    if stream.has_words:
+        return reading.to_yaml(entry.config)
+    return msgspec.json.format(json.dumps(entry.config, ensure_ascii=False)) + "\n"
 
 
 def _describe(asked: Describe) -> Answer:
@@ -90,6 +99,8 @@ def main() -> None:
     os.dup2(void, 0)
     os.dup2(void, 1)
     airflow_names.install()
+    gc.freeze()  # A request makes many objects, and each collection would go through all the modules again.
+    gc.set_threshold(20_000)
     decode = msgspec.json.Decoder(Compile | Describe).decode
     with suppress(BrokenPipeError):
         for line in requests:

@@ -19,7 +19,6 @@ from rayflow_actors.parser import compiler
 from rayflow_storage import catalog, pipelines, sweeps
 from rayflow_storage.listings import dags
 from rayflow_storage.listings.paging import Record
-from rayflow_storage.ownership import Ownership
 from rayflow_storage.snapshots import Entry, SnapshotWriter, digest_of, source_text
 from rayflow_ui.operations import deleting
 from rayflow_ui.operations.base import Count, HugeList, Model, Paging, Pattern, RawBody, Some, counted
@@ -148,16 +147,20 @@ def delete_pipeline(caller: Caller, dag_id: str) -> None:
     deleting.remove_dag(caller, dag_id)
 
 
-def check_version(caller: Caller, dag_id: str, number: int) -> None:
-    """Before a roll-back, which must not bring back what an admin has since taken off the team's list."""
+def check_version(caller: Caller, dag_id: str, number: int | None) -> None:
+    """Before a roll-back, which must not bring back what the caller could not send now. None is the last one sent."""
     with caller.read() as connection:
-        team, version = dags.get(connection, dag_id).team, dags.get_version(connection, dag_id, number)
-        has_list = pipelines.operators_of(connection, team) is not None
-    if has_list and version.origin == ORIGIN and version.file.endswith(SENT_ENDING):
+        holder = pipelines.holders(connection, [dag_id]).get(dag_id)
+        if holder is None or (number is None and not holder.is_pinned):
+            return
+        version = dags.get_version(connection, dag_id, holder.version_number if number is None else number)
+    if version.origin == ORIGIN and version.file.endswith(SENT_ENDING):
         try:
-            _compile(caller, _text_of(caller, version), dag_id, team)
+            _compile(caller, _text_of(caller, version), dag_id, holder.team)
         except InvalidDocument as error:
-            raise BadInput(f"Version {number} cannot be used. {error}") from None
+            raise BadInput(f"Version {version.number} cannot be used. {error}") from None
+    elif holder.is_pipeline and not caller.may_submit_code:
+        raise BadInput(f"Version {version.number} is from before this was a pipeline, and you may not submit code.")
 
 
 def problem_of(fault: Fault) -> Problem:
@@ -199,8 +202,7 @@ def _check_holder(caller: Caller, holder: Record, team: str | None) -> None:
 def _compile(caller: Caller, text: str, dag_id: str | None, team: str | None) -> Checked:
     settings = caller.backend.settings
     with caller.read() as connection:
-        allowed, pools = allowed_for(caller, connection, team).operators, Ownership.read(connection).pools
-    foreign = [name for name, owner in pools.items() if owner != team]
+        allowed, foreign = allowed_for(caller, connection, team).operators, pipelines.foreign_pools(connection, team)
     request = compiler.Compile(
         text=text, dag_id=dag_id, allowed=allowed, queues=list(settings.queues), foreign_pools=foreign
     )
@@ -215,6 +217,8 @@ def _store(caller: Caller, checked: Checked, team: str | None) -> AllStored:
     backend, ids = caller.backend, [spec.dag_id for spec, _ in checked]
     digests = {spec.dag_id: (each.spec_digest, digest_of(each.text.encode())) for spec, each in checked}
 
+    inherited: set[str] = set()  # Those that are pinned to what a file gave, which has gone.
+
     def survey(connection: Connection) -> AllStored:
         holders, found = pipelines.holders(connection, ids), AllStored(created=[], updated=[], unchanged=[])
         for dag_id in ids:
@@ -222,6 +226,8 @@ def _store(caller: Caller, checked: Checked, team: str | None) -> AllStored:
                 found.created.append(dag_id)
                 continue
             _check_holder(caller, holder, team)
+            if holder.is_pinned and not holder.is_pipeline:
+                inherited.add(dag_id)
             is_same = holder.is_pipeline and not holder.is_stale
             is_same &= (holder.spec_digest, holder.code_digest) == digests[dag_id]
             (found.unchanged if is_same else found.updated).append(dag_id)
@@ -247,6 +253,8 @@ def _store(caller: Caller, checked: Checked, team: str | None) -> AllStored:
                 if spec.dag_id in changed and (both := digests[spec.dag_id])
             ]
             catalog.deploy(connection, definitions, team, pause_new=backend.settings.dags_are_paused_at_creation)
+            for dag_id in inherited:
+                catalog.roll_back(connection, dag_id, None)
     backend.gateway.tell_all(DagsChanged(dag_ids=tuple(changed)))
     return outcomes
 

@@ -77,8 +77,7 @@ def roll_back_dag(caller: Caller, dag_id: str, to: Rollback) -> ListedVersion:
     from rayflow_storage import catalog
     from rayflow_ui.operations.pipelines import check_version
 
-    if to.version_number is not None:
-        check_version(caller, dag_id, to.version_number)
+    check_version(caller, dag_id, to.version_number)
     with caller.write(catalog.writing) as connection:
         catalog.roll_back(connection, dag_id, to.version_number)
         current = dags.get_version(connection, dag_id, dags.get(connection, dag_id).version_number)

@@ -17,8 +17,9 @@ from rayflow.errors import Stale
 from rayflow_storage.batch import Batch, Row, Write
 from rayflow_storage.database import Database
 from rayflow_storage.leases import Lease
+from rayflow_storage.sites import HAS_PERMIT
 
-FENCE = "SELECT 1 / count(*) FROM (SELECT FROM shard_lease WHERE epoch = $1 FOR SHARE) AS held"
+FENCE = f"SELECT 1 / count(*) FROM (SELECT FROM shard_lease WHERE epoch = $1 FOR SHARE) AS held WHERE {HAS_PERMIT}"
 _DIVIDED_BY_ZERO, _HAS_NUL = "22012", "22P05"
 _numbers = itertools.count()
 

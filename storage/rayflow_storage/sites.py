@@ -17,6 +17,11 @@ from rayflow_storage.tables.sites import site
 
 # How long a site goes on after it was last vouched for, and so how long a promotion waits if it cannot fence it.
 PERMIT = timedelta(seconds=10)
+# Part of each commit of a shard, which may have outlived every process that would revoke its lease.
+HAS_PERMIT = (
+    "NOT EXISTS (SELECT FROM site WHERE has_standby "
+    f"AND vouched_at < (date_part('epoch', clock_timestamp()) - {PERMIT.total_seconds()}) * 1e6)"
+)
 REVOKED = ""  # In the place of a lease's epoch.
 
 _SITE_LOCK = 0x52464C54

@@ -117,6 +117,20 @@ def test_a_promotion_fences_a_site_that_it_can_reach_and_need_not_wait(both, sle
     assert "is fenced" in east.command("go-alone", "--yes", code=2)
 
 
+def test_a_shard_that_nobody_watches_commits_only_while_the_permit_lasts(both):
+    east, _ = both
+    with east.pair.own.write() as connection:
+        sites.vouch(connection, 1, sites.read(connection).now + timedelta(hours=1))
+    with east.pair.own.read() as connection:
+        shard = Committer(east.pair.own, connection, east.lease)
+        shard.commit(Batch())
+        east.let_permit_run_out()
+        with pytest.raises(Stale):
+            shard.commit(Batch())
+        east.command("go-alone", "--yes")
+        shard.commit(Batch())
+
+
 def test_an_interrupted_promotion_never_leads_to_the_old_shards_and_can_be_repeated(both, sleeps, monkeypatch):
     east, west = both
     west.place.cut(storage=False)

@@ -9,12 +9,11 @@ from datetime import timedelta
 from rayflow.errors import Conflict, Unavailable
 from rayflow_storage import audit, replication, sites
 from rayflow_storage.sites import Record, Role
-from rayflow_ui.standby import watch
 from rayflow_ui.standby.pair import Pair
 
 Say = Callable[[str], None]
 
-_MARGIN = 4 * watch.INTERVAL  # For the old site's watch to see that the permit has run out, and revoke the leases.
+_MARGIN = 2  # Seconds, for commits that were under way at the old site when its permit ran out.
 _STALLED_AFTER = 5  # Seconds in which the replica has replayed nothing.
 _DRAIN = timedelta(seconds=10)  # It is renewed, and so ends by itself if the command is killed.
 

@@ -37,7 +37,7 @@ class Backend:
         return values.plain(value, _ReadOnlySpill(self.files), masked=masked)
 
     def close(self) -> None:
-        self.journal.flush()
+        self.journal.close()
         self.gateway.close()
         self.hasty_gateway.close()
         self.database.close()

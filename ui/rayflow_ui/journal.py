@@ -20,7 +20,7 @@ class Journal:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: list[audit.Entry] = []
-        self._is_due = False
+        self._is_due = self._is_closed = False
         self._guard, self._writing = threading.Lock(), threading.Lock()
 
     def write(self, entries: Sequence[audit.Entry]) -> None:
@@ -32,7 +32,7 @@ class Journal:
         """For when a commit now would hold up one of a shard's."""
         with self._guard:
             self._waiting += entries
-            if self._is_due:
+            if self._is_due or self._is_closed:
                 return
             self._is_due = True
         timer = threading.Timer(delay, self._when_due)
@@ -52,7 +52,13 @@ class Journal:
                 _log.warning("%d entries of the audit log are not stored yet. %s", len(entries), error)
                 self.write_soon(entries, _RETRY)
 
+    def close(self) -> None:
+        """One last try."""
+        self._is_closed = True
+        self.flush()
+
     def _when_due(self) -> None:
         with self._guard:
             self._is_due = False
-        self.flush()
+        if not self._is_closed:
+            self.flush()

@@ -46,12 +46,12 @@ class _MovingIn:
         mark = imported.mark(run, _outcomes(instance for instance, _ in fitted))
         if old and old.requested_by_attempt == mark:
             return "unchanged"
-        fields = asdict(run) | {"note": (old and old.note) or run.note, "requested_by_attempt": mark}
+        fields: dict[str, Any] = asdict(run) | {"note": (old and old.note) or run.note, "requested_by_attempt": mark}
         del fields["instances"]
         fields = {name: storable(value) if type(value) is str else value for name, value in fields.items()}
         key = old.key if old else desk.new_key()
-        version = {"version_id": dag.version.id, "snapshot": dag.version.code.snapshot}
-        runs.save(desk.batch, RunRow(key=key, dag_id=dag.dag_id, **version, **fields))
+        fields |= {"version_id": dag.version.id, "snapshot": dag.version.code.snapshot}
+        runs.save(desk.batch, RunRow(key=key, dag_id=dag.dag_id, **fields))
         for instance in stale:
             instances.delete(desk.batch, key, instance)
         for instance, past in fitted:
@@ -88,6 +88,6 @@ def _fitted(given: Iterable[PastInstance], graph: Graph) -> Iterator[tuple[Insta
             worst = min(family, key=lambda past: _WORST_FIRST.index(past.state))
             family = [replace(worst, map_index=-1, map_label=None)]
         for past in family:
-            fields = asdict(past) | {"host": past.host and storable(past.host)}
+            fields: dict[str, Any] = asdict(past) | {"host": past.host and storable(past.host)}
             del fields["task_id"], fields["map_label"], fields["note"]
             yield Instance(node, (past.map_index,) if past.map_index >= 0 else (), **fields), past

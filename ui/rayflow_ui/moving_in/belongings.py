@@ -97,7 +97,7 @@ class Belongings:
             if theirs.include_deferred:
                 found.notes.append(f"{theirs.name}: here a deferred task gives its slots back.")
             given = {name: value for name, value in asdict(theirs).items() if value is not None}
-            return pools.NewPool(**given | {"include_deferred": False})
+            return pools.NewPool.model_validate(given | {"include_deferred": False})
 
         listed = {each.name: each for each in self._airflow.pools() if each.name != "default_pool"}
         for some in self._sort(

@@ -14,10 +14,29 @@ from tests.support.wait import until
 
 HERE = Path(__file__).parent
 LAPTOP, PHONE = {"width": 1440, "height": 800}, {"width": 390, "height": 800}
+PIPELINE = """
+description: Publishes the week's revenue once finance has agreed
+schedule: 0 6 * * 1
+start_date: 2026-01-05
+task_groups: {export: {dependencies: [wait]}}
+tasks:
+  wait: {operator: TimeSensor, target_time: "06:30"}
+  orders: {operator: BashOperator, bash_command: export-orders, task_group_name: export}
+  refunds: {operator: BashOperator, bash_command: export-refunds, task_group_name: export}
+  rates: {operator: BashOperator, bash_command: export-rates, task_group_name: export}
+  build_report:
+    operator: BashOperator
+    bash_command: revenue-report --week {{ ds }}
+    env: {CURRENCY: EUR}
+    retries: 2
+    dependencies: [export]
+  sign_off: {operator: ApprovalOperator, subject: "Publish it?", dependencies: [build_report]}
+  archive: {operator: BashOperator, bash_command: archive-report, dependencies: [build_report]}
+"""
 
 
 def fill(server):
-    """Returns the pages by name. A click on what follows a blank opens a dialog."""
+    """Returns the pages by name. A click on what follows a blank opens a dialog, or chooses a task."""
 
     def post(path, **body):
         return checked(server.api.post(f"/api/v2/{path}", json=body))
@@ -27,6 +46,7 @@ def fill(server):
     post("connections", connection_id="warehouse", conn_type="postgres", host="db.example.com", password="not shown")
     post("teams", name="finance", folders=["finance"])
     post("users", username="deploy", role="operator", teams=["finance"])
+    checked(server.api.put("/api/v2/pipelines/weekly_revenue", content=PIPELINE))
     source = (HERE / "screenshot_dags.py").read_text()
     server.add_dag("pipelines", source.replace("retries=1", "retries=0"))
     server.wait_for_dag("daily_orders")
@@ -53,6 +73,7 @@ def fill(server):
     pages |= {"running": training, "mapped": f"{training}/tasks/fit", "stuck": f"/dags/embed_reviews/runs/{stuck}"}
     pages |= {"metrics": f"{training}/tasks/fit/mapped/0/metrics", "details": f"{run}/tasks/check_totals/details"}
     pages |= {"xcoms": f"{run}/tasks/extract.load_region/mapped/0/xcoms", "asset": f"/assets/{asset}"}
+    pages |= {"editor": "/dags/weekly_revenue/edit build_report"}
     return pages | {"backfill": f"/backfills/{backfill}", "login": "/login"}
 
 
@@ -72,7 +93,10 @@ def main(everything_into=None):
                 page.goto(server.url + path)
                 if page.locator("[data-live]").count():
                     page.wait_for_selector("#live")
-                if button:
+                if path.endswith("/edit"):
+                    page.get_by_role("button", name=f"Task {button}").click()
+                    page.wait_for_selector("#name")
+                elif button:
                     page.get_by_role("link", name=button, exact=True).click()
                     page.wait_for_selector("dialog[open]")
 
@@ -80,7 +104,7 @@ def main(everything_into=None):
                 page.emulate_media(color_scheme=scheme)
                 page.screenshot(path=path)
 
-            for name, scheme in {"dag": "light", "home": "dark"}.items():
+            for name, scheme in {"dag": "light", "home": "dark", "editor": "light"}.items():
                 visit(pages[name], LAPTOP)
                 shoot(HERE.parent / f"docs/images/{name}.png", scheme)
             for name, target in pages.items() if everything_into else ():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rayflow_actors.parser import compiler
 from tests.support.rest import checked
 from tests.support.server import Server
 from tests.support.wait import until
@@ -44,6 +45,7 @@ def server(tmp_path_factory, postgres):
     env = {"RAYFLOW_DATABASE_URL": postgres.new_database(), "RAYFLOW_ADMIN_PASSWORD": PASSWORD}
     with Server(root / "home", root / "dags", env) as server:
         yield server
+    compiler.close()  # `serve_web` starts one in this process.
 
 
 @pytest.fixture(scope="package")
@@ -58,6 +60,8 @@ def private(server, post):
     post("pools", name="red_pool", slots=1, team_name="red", description=SLY)
     post("variables", key="red_variable", value=SLY, team_name="red", description=SLY)
     post("connections", connection_id="red_connection", conn_type=SLY, host=SLY, team_name="red")
+    pipeline = {"description": SLY, "tags": [SLY], "tasks": {"a": {"operator": "EmptyOperator", "doc": SLY}}}
+    checked(server.api.put("/api/v2/pipelines/red_pipeline?team=red", json=pipeline))
     server.add_dag("red/red_file", _PRIVATE)
     server.add_dag("red/red_broken", f"import airflow  # DAG\nraise ValueError({SLY!r})")
     run_id = server.trigger("red_dag", {SLY: SLY}, dag_run_id="red_run", note=SLY)

@@ -25,7 +25,7 @@ RULES = {
     """,
     "user": """
         D/trigger D/pause D/backfill R/clear R/mark R/note R/cancel R/delete T/clear T/mark T/required_actions
-        B/pause B/cancel A/event
+        B/pause B/cancel A/event D/edit /pipelines/new
     """,
     "operator": """
         D/rollback D/delete /admin/variables /admin/connections /admin/pools/edit /admin/pools/delete
@@ -55,6 +55,8 @@ def role_for(route):
 
 
 def url_for(route, ids):
+    if short(route) == "D/edit":
+        return "/dags/red_pipeline/edit"
     if route.path.endswith("required_actions"):
         return route.path_format.format(**ids, task_id="ask", map_index=0) + "?map_index=-1"
     url = route.path_format.format(**ids, task_id="group.each" if "mapped" in route.path else "group.work", map_index=0)
@@ -121,6 +123,8 @@ def test_a_private_team_does_not_exist_for_others(client, people, private, route
     if route.name == "live page":
         answers.append(first_event(client, url, headers))
     is_reds = bool(route.param_convertors) or "name=" in url
+    if route.name == "scripted page":
+        assert client.post(url, headers=headers, json={"text": "tasks: {}", "saves": True}).status_code == 409
     if route.name == "action" and is_reds and "tokens/edit" not in url:
         assert client.post(url, headers=headers).status_code in (403, 404)
 

@@ -9,6 +9,7 @@ from rayflow_ui.web.actions import admin as admin_actions
 from rayflow_ui.web.actions import backfills as backfill_actions
 from rayflow_ui.web.actions import dags as dag_actions
 from rayflow_ui.web.actions import people, surgery
+from rayflow_ui.web.editor import pages as editor
 from rayflow_ui.web.live import Hub
 from rayflow_ui.web.pages import admin, assets, backfills, dag, lists, run, task
 from rayflow_ui.web.routing import action, page
@@ -40,6 +41,8 @@ def guarded_routes(hub: Hub) -> list[Route]:
         action(f"{_DAG}/rollback", dag_actions.roll_back),
         action(f"{_DAG}/delete", dag_actions.delete),
         action(f"{_DAG}/backfill", backfill_actions.create),
+        action("/pipelines/new", editor.begin),
+        routing.scripted_page(f"{_DAG}/edit", editor.editor, editor.answer),
         live(_RUN, run.graph_page),
         live(f"{_RUN}/gantt", run.gantt, every=2),
         live(f"{_RUN}/tasks", run.instance_list),

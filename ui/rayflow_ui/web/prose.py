@@ -35,14 +35,16 @@ def markdown(text: str) -> Markup:
 
 
 @lru_cache(maxsize=16)
-def python_lines(code: str) -> list[Markup]:
+def code_lines(code: str, is_yaml: bool) -> list[Markup]:
     if len(code) > _MOST_STYLED:
         return list(map(escape, _lines(code)))
     from pygments import highlight
     from pygments.formatters.html import HtmlFormatter
+    from pygments.lexers.data import YamlLexer
     from pygments.lexers.python import PythonLexer
 
-    return list(map(Markup, _lines(highlight(code, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True)))))
+    lexer = (YamlLexer if is_yaml else PythonLexer)(stripnl=False)
+    return list(map(Markup, _lines(highlight(code, lexer, HtmlFormatter(nowrap=True)))))
 
 
 def differences(old: str, new: str) -> list[tuple[str, int | None, str]]:

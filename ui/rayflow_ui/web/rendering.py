@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from rayflow.documents import SENT_ENDING
 from rayflow.errors import RayflowError
 from rayflow_storage.views.progress import STATES
 from rayflow_ui.site import status_of
@@ -48,6 +49,7 @@ _TEMPLATES.filters |= formats.FILTERS | {
     "markdown": prose.markdown,
     "pretty": lambda value: value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False),
 }
+_TEMPLATES.tests["pipeline"] = lambda dag: dag.relative_fileloc.endswith(SENT_ENDING)
 _TEMPLATES.globals |= {"link": link, "icon": _icon, "shapes": _shapes, "STATES": STATES, "LOOKS": formats.LOOKS}
 
 

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlencode
 from starlette.concurrency import run_in_threadpool
 from starlette.convertors import IntegerConvertor, register_url_convertor
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from rayflow.errors import NotFound, RayflowError
@@ -77,6 +77,18 @@ def action(path: str, make: Callable[..., Dialog]) -> Route:
         return await run_in_threadpool(_submitted, request, visit, make, posted)
 
     return _route(path, serve, "action", ["GET", "POST"])
+
+
+def scripted_page(path: str, show: Callable[..., Page], answer: Callable[..., object]) -> Route:
+    """GET gives the page. Its script posts to the same address, and `answer` turns that body into JSON."""
+
+    async def serve(request: Request, visit: Visit) -> Response:
+        if request.method != "POST":
+            return await run_in_threadpool(_shown, request, visit, show)
+        session.check_origin(request)
+        return JSONResponse(await run_in_threadpool(answer, visit, await request.body(), **request.path_params))
+
+    return _route(path, serve, "scripted page", ["GET", "POST"])
 
 
 def _route(path: str, serve: Callable[[Request, Visit], Awaitable[Response]], kind: str, methods: list[str]) -> Route:

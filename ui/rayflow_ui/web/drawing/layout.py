@@ -46,9 +46,13 @@ class Drawing:
     width: int
     height: int
     boxes: list[Box]
-    wires: str  # SVG path data, like `heads`.
+    paths: dict[Edge, str]  # SVG path data, like `heads`.
     heads: str
     middles: dict[Edge, tuple[float, float]]
+
+    @property
+    def wires(self) -> str:
+        return "".join(self.paths.values())
 
 
 @dataclass
@@ -86,16 +90,17 @@ def arrange(items: tuple[Item, ...], edges: tuple[Edge, ...]) -> Drawing:
             *(each for bends in level.bends.values() for each in bends),
         ]:
             box.x, box.y = box.x + boxes[frame].x + _PADDING, box.y + boxes[frame].y + _CAPTION
-    wires, middles = [], {}
+    paths, middles = {}, {}
     for (source, target), (left, right) in lifted.items():
         start, end = boxes[source], boxes[target]
         stops = [(boxes[left].edges, start.middle)]
         stops += [(bend.edges, bend.middle) for bend in levels[items[left].parent].bends[left, right]]
         stops.append((boxes[right].edges, end.middle))
-        wires.append(f"M{start.x + start.width:.0f} {start.middle:.0f}{''.join(_curves(stops))}H{end.x - 2:.0f}")
+        curves = "".join(_curves(stops))
+        paths[source, target] = f"M{start.x + start.width:.0f} {start.middle:.0f}{curves}H{end.x - 2:.0f}"
         middles[source, target] = (stops[-2][0][1] + stops[-1][0][0]) / 2, (stops[-2][1] + end.middle) / 2
     heads = (f"M{boxes[each].x:.0f} {boxes[each].middle:.0f}l-7-4v8z" for each in sorted({end for _, end in edges}))
-    return Drawing(round(width), round(height), boxes, "".join(wires), "".join(heads), middles)
+    return Drawing(round(width), round(height), boxes, paths, "".join(heads), middles)
 
 
 def _curves(stops: Sequence[tuple[tuple[float, float], float]]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
+from rayflow.documents import is_document
 from rayflow.errors import BadInput
 from rayflow.spec import TaskSpec
 from rayflow_storage.listings.paging import Record
@@ -118,7 +119,8 @@ def docs(visit: Visit, dag_id: str) -> Page:
 
 def source(visit: Visit, dag_id: str) -> Page:
     found = versions.get_dag_source(visit.caller, dag_id, visit.number("version"))
-    lines, wanted = prose.python_lines(found.content), visit.wanted(Paging, limit=_SOURCE_LINES)
+    is_yaml = is_document(dags.get_dag(visit.caller, dag_id).relative_fileloc)
+    lines, wanted = prose.code_lines(found.content, is_yaml), visit.wanted(Paging, limit=_SOURCE_LINES)
     shown = lines[wanted.offset :][: wanted.limit]
     return _tab(visit, dag_id, "source", source=found, lines=shown, line_count=len(lines), wanted=wanted)
 

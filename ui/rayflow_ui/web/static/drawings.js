@@ -9,6 +9,7 @@ const chosen = new WeakMap(); // The scale of each graph that someone has zoomed
 // Call after each change. A graph is moved only when it first appears.
 export function settleGraphs() {
   for (const canvas of document.querySelectorAll(".canvas")) {
+    if (!canvas.clientWidth) continue; // It is hidden.
     const svg = canvas.firstElementChild;
     const isNew = !svg.style.width;
     const scale = chosen.get(svg) ?? Math.max(LEAST_READABLE, fitting(canvas, natural(svg)));
@@ -53,7 +54,7 @@ addEventListener(
 
 addEventListener("pointerdown", (down) => {
   const canvas = down.target.closest(".canvas");
-  if (!canvas || down.pointerType !== "mouse" || down.button || down.target.closest("a[href]")) return;
+  if (!canvas || down.pointerType !== "mouse" || down.button || down.target.closest("a[href], [role=button]")) return;
   if (down.offsetX >= canvas.clientWidth && down.target === canvas) return; // On a scroll bar.
   if (down.offsetY >= canvas.clientHeight && down.target === canvas) return;
   canvas.setPointerCapture(down.pointerId);

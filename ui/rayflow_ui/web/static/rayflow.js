@@ -107,7 +107,8 @@ async function submit(form, button) {
     complain(form, "Your login has ended, so nothing was done. Log in again in another tab, then send this again.");
   } else if (next) {
     dialog.close();
-    next.pathname === location.pathname ? visit(location.href) : location.assign(next);
+    if (next.pathname !== location.pathname) location.assign(next);
+    else if (!main.querySelector("[data-unsaved]")) visit(location.href); // That would undo someone's work.
   } else if (again && !again.matches("form")) open(again);
   else {
     complain(form, problem);

@@ -87,7 +87,7 @@ def save(page, version):
 def test_drag_connect_fill_save_and_run(server, page):
     page.goto("/dags")
     page.get_by_role("link", name="New pipeline").click()
-    page.get_by_label("DAG id").fill("drawn")
+    page.get_by_role("dialog").get_by_label("DAG id").fill("drawn")
     button(page, "Open the editor").click()
     page.wait_for_url("**/dags/drawn/edit?*")
     settled(page)

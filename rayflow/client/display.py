@@ -1,78 +1,97 @@
-"""A run's progress, in a notebook, on a terminal or in a log."""
+"""A run's progress, in a notebook, on a terminal or in a log. `run.wait()` and `rayflow run` both show it."""
 
 import html
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from rayflow.client.terminal import COLOURS, harmless
 from rayflow.states import FINISHED
 
 _NOTEBOOK_ROWS = 30
 _CHATTER_SECONDS = 5
-# The first of these that any instance has stands for its task.
-_COLOURS = {"running": "blue", "failed": "red", "up_for_retry": "orange", "success": "green"}
+_RANKS = {state: rank for rank, state in enumerate(COLOURS)}
+_ON_A_PAGE = {"cyan": "teal", "yellow": "orange", "white": "gray"}  # A notebook may be light.
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     task_id: str
     states: Mapping[str, int]
     reason: str
 
     @property
-    def text(self) -> str:
-        if sum(self.states.values()) == 1:
-            return next(iter(self.states))
-        return ", ".join(f"{count:,} {state}" for state, count in sorted(self.states.items()))
+    def leading_state(self) -> str:
+        return next((state for state in COLOURS if state in self.states), "waiting")
 
     @property
     def colour(self) -> str:
-        return next((colour for state, colour in _COLOURS.items() if state in self.states), "gray")
+        return COLOURS[self.leading_state]
 
     @property
-    def urgency(self) -> int:
-        """Where not all fit: those at work or failed, then those that wait, then those that are done."""
-        return 2 if self.states.keys() <= FINISHED - {"failed"} else int(self.states.keys() == {"waiting"})
+    def text(self) -> str:
+        if sum(self.states.values()) == 1:
+            return self.leading_state
+        return ", ".join(f"{self.states[state]:,} {state}" for state in COLOURS if state in self.states)
+
+
+def rows_of(
+    task_ids: Iterable[str], counts: Mapping[str, Mapping[str | None, int]], reasons: Mapping[str, str]
+) -> list[Row]:
+    """A row for each of the tasks that has instances, in the order given."""
+    return [
+        Row(each, {state or "waiting": count for state, count in counts[each].items()}, reasons.get(each, ""))
+        for each in task_ids
+        if each in counts
+    ]
 
 
 def instance_name(task_id: str, map_index: int) -> str:
     return task_id if map_index < 0 else f"{task_id}[{map_index}]"
 
 
-def choose(dag_id: str) -> "Display":
+def choose(dag_id: str, *, transient: bool = False) -> "Display":
+    """If it is `transient`, a terminal's table is erased at the end."""
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
         return _Notebook(dag_id)
-    return _Terminal(dag_id) if sys.stderr.isatty() else _Lines(dag_id)
+    return _Terminal(dag_id, transient) if sys.stderr.isatty() else _Lines(dag_id)
 
 
 class Display:
-    """This one shows nothing."""
+    """This one shows no progress."""
 
     def __init__(self, dag_id: str = "") -> None:
         self._dag_id = dag_id
         self._began = time.monotonic()
 
     def show(self, progress: Mapping[str, Any]) -> None:
+        """What the API says of a run."""
         reasons = {each["task_id"]: each["reason"] for each in progress["waiting"]}
-        rows = [_Row(task_id, states, reasons.get(task_id, "")) for task_id, states in progress["tasks"].items()]
+        self.show_rows(rows_of(progress["tasks"], progress["tasks"], reasons), progress["state"], progress["is_over"])
+
+    def show_rows(self, rows: list[Row], state: str = "running", is_over: bool = False) -> None:
         total = sum(sum(row.states.values()) for row in rows)
-        done = sum(count for row in rows for state, count in row.states.items() if state in FINISHED)
+        done = sum(count for row in rows for each, count in row.states.items() if each in FINISHED)
         seconds = time.monotonic() - self._began
-        head = f"{self._dag_id}: {progress['state']}, {done:,} of {total:,} tasks done, {seconds:.1f} s"
-        self._draw(head, rows, progress["is_over"])
+        self._draw(f"{self._dag_id}: {state}, {done:,} of {total:,} tasks done, {seconds:.1f} s", rows, is_over)
+
+    def note(self, text: str) -> None:
+        print(harmless(text), file=sys.stderr, flush=True)
 
     def close(self) -> None:
         pass
 
-    def _draw(self, head: str, rows: list[_Row], is_over: bool) -> None:
+    def _draw(self, head: str, rows: list[Row], is_over: bool) -> None:
         pass
 
 
-def _fitting(rows: list[_Row], room: int) -> list[_Row]:
+def _fitting(rows: list[Row], room: int) -> list[Row]:
+    """If they do not all fit, those at work come first."""
     if len(rows) <= room:
         return rows
-    return [*sorted(rows, key=lambda row: row.urgency)[: room - 1], _Row(f"and {len(rows) - room + 1:,} more", {}, "")]
+    ranked = sorted(rows, key=lambda row: _RANKS[row.leading_state])
+    return [*ranked[: room - 1], Row(f"and {len(rows) - room + 1:,} more", {}, "")]
 
 
 class _Lines(Display):
@@ -82,39 +101,48 @@ class _Lines(Display):
         super().__init__(dag_id)
         self._said: dict[str, tuple[str, float]] = {}
 
-    def _draw(self, head: str, rows: list[_Row], is_over: bool) -> None:
-        now = time.monotonic()
+    def _draw(self, head: str, rows: list[Row], is_over: bool) -> None:
+        now, lines = time.monotonic(), []
         for row in rows:
+            if row.states.keys() == {"waiting"} and not row.reason:
+                continue
             line = f"{row.task_id}: {row.text}" + (f" ({row.reason})" if row.reason else "")
             said, when = self._said.get(row.task_id, ("", -_CHATTER_SECONDS))
             is_chatty = now < when + _CHATTER_SECONDS and len(row.states) > 1 and not row.states.keys() <= FINISHED
             if line != said and not is_chatty:
                 self._said[row.task_id] = line, now
-                print(line, file=sys.stderr, flush=True)
+                lines.append(line)
         if is_over:
-            print(head, file=sys.stderr, flush=True)
+            lines.append(head)
+        if lines:
+            self.note("\n".join(lines))
 
 
 class _Terminal(Display):
-    def __init__(self, dag_id: str) -> None:
-        from rich.console import Console
+    def __init__(self, dag_id: str, transient: bool) -> None:
+        from rich.console import Console  # Only a terminal is worth importing rich for.
         from rich.live import Live
 
         super().__init__(dag_id)
-        self._live = Live(console=Console(stderr=True), auto_refresh=False, redirect_stdout=False)
+        self._live = Live(console=Console(stderr=True), auto_refresh=False, redirect_stdout=False, transient=transient)
+
+    def note(self, text: str) -> None:
+        self._live.console.print(harmless(text), markup=False, highlight=False, emoji=False)
 
     def close(self) -> None:
         self._live.stop()
 
-    def _draw(self, head: str, rows: list[_Row], is_over: bool) -> None:
+    def _draw(self, head: str, rows: list[Row], is_over: bool) -> None:
         from rich.console import Group
         from rich.table import Table
         from rich.text import Text
 
         table = Table.grid(padding=(0, 2))
+        for _ in Row._fields:
+            table.add_column(no_wrap=True, overflow="ellipsis")  # A table taller than the screen cannot be redrawn.
         for row in _fitting(rows, max(self._live.console.height - 3, 2)):
-            colour = {"orange": "yellow", "gray": "dim"}.get(row.colour, row.colour)
-            table.add_row(Text(f"  {row.task_id}"), Text(row.text, colour), Text(row.reason, "dim"))
+            reason = harmless(row.reason, keep="")
+            table.add_row(Text(f"  {row.task_id}"), Text(row.text, row.colour), Text(reason, "dim"))
         self._live.start()
         self._live.update(Group(Text(head, "bold"), table), refresh=True)
 
@@ -122,15 +150,19 @@ class _Terminal(Display):
 class _Notebook(Display):
     _handle: Any = None
 
-    def _draw(self, head: str, rows: list[_Row], is_over: bool) -> None:
-        rows, left = _fitting(rows, _NOTEBOOK_ROWS), '<td style="text-align: left; color: {}">{}</td>'
-        cells = (zip(("inherit", row.colour, "gray"), (row.task_id, row.text, row.reason), strict=True) for row in rows)
-        body = "".join(f"<tr>{''.join(left.format(c, html.escape(text)) for c, text in row)}</tr>" for row in cells)
+    def _draw(self, head: str, rows: list[Row], is_over: bool) -> None:
+        rows = _fitting(rows, _NOTEBOOK_ROWS)
         shown = {
-            "text/html": f"<b>{html.escape(head)}</b><table>{body}</table>",
+            "text/html": f"<b>{html.escape(head)}</b><table>{''.join(map(_as_html, rows))}</table>",
             "text/plain": "\n".join([head, *(f"  {row.task_id}  {row.text}  {row.reason}".rstrip() for row in rows)]),
         }
         if self._handle is None:
             self._handle = sys.modules["IPython.display"].display(shown, raw=True, display_id=True)
         else:
             self._handle.update(shown, raw=True)
+
+
+def _as_html(row: Row) -> str:
+    cells = ("inherit", row.task_id), (_ON_A_PAGE.get(row.colour, row.colour), row.text), ("gray", row.reason)
+    cell = '<td style="text-align: left; color: {}">{}</td>'
+    return f"<tr>{''.join(cell.format(colour, html.escape(text)) for colour, text in cells)}</tr>"

@@ -23,6 +23,15 @@ def test_a_terminal_shows_what_is_at_work_first(capsys, monkeypatch):
     assert text.index("2 scheduled, 1 success") < text.index("pool <b>[red]full") < text.index("done0")
 
 
+def test_a_log_gets_a_line_for_each_change_and_nothing_that_steers_a_terminal(capsys):
+    shown = display.choose("d")
+    for states in ({"scheduled": 1}, {"scheduled": 1}, {"success": 1}):
+        reasons = {"a": "pool \x1b[2J is full"} if "scheduled" in states else {}
+        shown.show_rows(display.rows_of("abc", {"b": {None: 1}, "a": states}, reasons))
+
+    assert capsys.readouterr().err.splitlines() == ["a: scheduled (pool \\x1b[2J is full)", "a: success"]
+
+
 def test_a_notebook_updates_one_output_and_text_stays_text(monkeypatch):
     outputs, updates = [], []
     handle = SimpleNamespace(update=lambda data, raw: updates.append(data))

@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
+from rayflow.client.terminal import harmless
 from rayflow.errors import BadInput
 from rayflow.settings import Settings, load_settings
 from rayflow_actors.parser.files import ParsedFile, dag_files, inspect
-from rayflow_ui.cli.output import harmless
 
 
 def check_files(path: Path, as_json: bool) -> bool:

@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
+from rayflow.client.terminal import harmless
 from rayflow.errors import BadInput
-from rayflow_ui.cli.output import Decorator, harmless
+from rayflow_ui.cli.output import Decorator
 from rayflow_ui.inputs import in_utc, parse_json
 
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")

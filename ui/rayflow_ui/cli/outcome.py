@@ -10,6 +10,8 @@ from typing import Any
 import click
 from sqlalchemy import Connection
 
+from rayflow.client.display import instance_name, rows_of
+from rayflow.client.terminal import COLOURS, harmless
 from rayflow.protocol.work import RETURN_KEY
 from rayflow.spec import DagSpec
 from rayflow.states import DagRunState, TaskInstanceState
@@ -19,8 +21,7 @@ from rayflow_storage.listings.instances import Counts, InstanceKey
 from rayflow_storage.listings.paging import Page
 from rayflow_storage.runs import RunRow
 from rayflow_ui.backend import Backend
-from rayflow_ui.cli.output import harmless, shown_log
-from rayflow_ui.cli.progress import COLOURS, describe, leading_state
+from rayflow_ui.cli.output import shown_log
 
 _BOOKKEEPING_KEYS = ("skipmixin_key", "_link_", "_airflow_")
 _MAX_TASKS = 40
@@ -62,13 +63,12 @@ def summary(backend: Backend, spec: DagSpec, run: RunRow) -> Iterator[str]:
                 yield from _failures(backend, connection, run, task.task_id, failed)
         if lines := _log_tail(backend, connection, InstanceKey(run.key, logs.RUN_LOG, -1), 0):
             yield from (click.style("The DAG's callbacks", bold=True), textwrap.indent(lines, "  | "), "")
-        shown = _worth_showing(spec, counts)
-        id_width = max(map(len, shown), default=0)
-        state_width = max((len(describe(counts[task_id])) for task_id in shown), default=0)
-        for task_id in shown:
-            state = click.style(describe(counts[task_id]), fg=COLOURS[leading_state(counts[task_id])])
-            gap = " " * (state_width - len(describe(counts[task_id])))
-            yield f"  {task_id:{id_width}}  {state}{gap}  {_results(backend, connection, run, task_id)}".rstrip()
+        shown = rows_of(_worth_showing(spec, counts), counts, {})
+        id_width = max((len(row.task_id) for row in shown), default=0)
+        state_width = max((len(row.text) for row in shown), default=0)
+        for row in shown:
+            state = click.style(row.text, fg=row.colour) + " " * (state_width - len(row.text))
+            yield f"  {row.task_id:{id_width}}  {state}  {_results(backend, connection, run, row.task_id)}".rstrip()
     if hidden := len(counts) - len(shown):
         yield f"  and {hidden:,} more tasks"
     assert run.ended_at
@@ -104,7 +104,7 @@ def _failures(backend: Backend, connection: Connection, run: RunRow, task_id: st
     for row in rows:
         if not row.try_number and run.error:
             continue  # It never started, and the run's error says why.
-        name = task_id if row.map_index < 0 else f"{task_id}[{row.map_index}]"
+        name = instance_name(task_id, row.map_index)
         yield click.style(f"{name} failed" + (f" on try {row.try_number}" if row.try_number else ""), "red", bold=True)
         error = (row.error or "").strip()
         key = InstanceKey(run.key, task_id, row.map_index)

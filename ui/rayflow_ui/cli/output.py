@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from rayflow.client.terminal import COLOURS, harmless
 from rayflow.errors import BadInput
 
 Row = Mapping[str, Any]
@@ -20,18 +21,12 @@ FAILED = "rayflow.failed"
 _SCREENFUL = 100
 _WIDEST = 100
 _MEASURED = 1000  # Rows that set the widths, so that a long table need not be held.
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _UTC_TIME = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)(\.\d+)?(Z|\+00:00)")
-_COLOURS = {"success": "green", "completed": "green", "failed": "red", "upstream_failed": "yellow", "running": "cyan"}
+_COLOURS = COLOURS | {"completed": COLOURS["success"]}
 
 _output = click.option(
     "-o", "--output", type=click.Choice(["table", "json", "yaml", "plain"]), default="table", show_default=True
 )
-
-
-def harmless(text: str, keep: str = "\n\t") -> str:
-    """Users' text with whatever would steer a terminal written out."""
-    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def shown_log(text: str) -> str:
@@ -41,9 +36,8 @@ def shown_log(text: str) -> str:
 
 def write(text: str, end: str = "\n") -> None:
     """A value or a log: to the letter for a pipe, and harmless on a terminal."""
-    click.echo(
-        (shown_log(text) if sys.stdout.isatty() else text) + end, nl=False, color=True
-    )  # Or click would take escapes out.
+    shown = shown_log(text) if sys.stdout.isatty() else text
+    click.echo(shown + end, nl=False, color=True)  # Or click would take escapes out.
 
 
 def note(text: str) -> None:

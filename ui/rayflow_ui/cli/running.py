@@ -9,10 +9,12 @@ from typing import Any
 
 import click
 
+from rayflow.client.display import Display, choose, rows_of
 from rayflow.conf import check_conf
 from rayflow.errors import BadInput, RayflowError, Unavailable
 from rayflow.protocol.work import RunInfo
 from rayflow.settings import load_settings
+from rayflow.spec import DagSpec
 from rayflow.states import DagRunState, TaskInstanceState
 from rayflow_actors.commands import CancelRun, RunNow, Waiting, Why
 from rayflow_actors.parser.once import register_file
@@ -20,7 +22,7 @@ from rayflow_actors.wire import Disconnected
 from rayflow_storage import runs
 from rayflow_storage.listings import instances
 from rayflow_ui.backend import Backend
-from rayflow_ui.cli import outcome, progress
+from rayflow_ui.cli import outcome
 from rayflow_ui.cli.on_demand import OnDemandEngine
 
 _PATIENCE = 60  # Seconds without an engine that answers.
@@ -31,14 +33,14 @@ def run_file(
 ) -> bool:
     with closing(Backend(load_settings())) as backend:
         found = register_file(file, backend.settings, backend.database)
-        spec, version = found[_choose(file, dag_id, list(found))]
+        spec, version = found[_which_dag(file, dag_id, list(found))]
         try:
             check_conf(spec, conf)
         except BadInput:
             if as_json:
                 click.echo(json.dumps(outcome.rejection(logical_date, conf)))
             raise
-        display = progress.display(spec)
+        display = choose(spec.dag_id, transient=True)
         request = RunNow(
             dag_id=spec.dag_id,
             version_id=version.id,
@@ -46,7 +48,7 @@ def run_file(
             logical_date=logical_date,
             conf=json.dumps(conf).encode(),
         )
-        run = _Watch(backend, engine, _submit(backend, engine, request)).until_settled(display)
+        run = _Watch(backend, engine, spec, _submit(backend, engine, request)).until_settled(display)
         if as_json:
             click.echo(json.dumps(outcome.record(backend, run)))
         click.echo("\n".join(outcome.summary(backend, spec, run)), err=as_json)
@@ -54,7 +56,7 @@ def run_file(
     return run.state is DagRunState.SUCCESS
 
 
-def _choose(file: Path, wanted: str | None, dag_ids: list[str]) -> str:
+def _which_dag(file: Path, wanted: str | None, dag_ids: list[str]) -> str:
     if not dag_ids:
         raise BadInput(f"{file} defines no DAG.")
     if wanted in dag_ids or (wanted is None and len(dag_ids) == 1):
@@ -82,14 +84,15 @@ def _submit(backend: Backend, engine: OnDemandEngine, request: RunNow) -> RunInf
 
 
 class _Watch:
-    def __init__(self, backend: Backend, engine: OnDemandEngine, info: RunInfo) -> None:
+    def __init__(self, backend: Backend, engine: OnDemandEngine, spec: DagSpec, info: RunInfo) -> None:
         self._backend, self._engine = backend, engine
+        self._task_ids = [task.task_id for task in spec.tasks]
         self._dag_id, self._run_id = info.dag_id, info.run_id
         self._key = self._row().key
         self._began = self._last_heard = time.monotonic()
         self._is_cancelled = self._was_stuck = False
 
-    def until_settled(self, display: progress.Display) -> runs.RunRow:
+    def until_settled(self, display: Display) -> runs.RunRow:
         try:
             with closing(display):
                 self._follow(display)
@@ -100,7 +103,7 @@ class _Watch:
             raise
         return self._row()
 
-    def _follow(self, display: progress.Display) -> None:
+    def _follow(self, display: Display) -> None:
         next_look = self._began + 0.5
         while True:
             if self._engine.has_died:
@@ -121,11 +124,11 @@ class _Watch:
                     raise RayflowError(f"Gave up on run {self._run_id}: {error}") from None
             time.sleep(min(0.1, 0.005 + (time.monotonic() - self._began) / 100))
 
-    def _look(self, display: progress.Display) -> None:
+    def _look(self, display: Display) -> None:
         waiting = self._why()
         with self._backend.database.read() as connection:
             counts = instances.counts(connection, self._key)
-        display.show(counts, {each.task_id: each.reason for each in waiting})
+        display.show_rows(rows_of(self._task_ids, counts, {each.task_id: each.reason for each in waiting}))
         # Work in progress may finish. Asking twice allows for a node that is just joining.
         is_working = any(TaskInstanceState.RUNNING in states for states in counts.values())
         stuck = next((each for each in waiting if each.stuck and not is_working), None)

@@ -46,11 +46,13 @@ def _now() -> datetime:
 
 
 class Driver:
-    def __init__(self, spec: DagSpec, code: Code, info: RunInfo, runner: Runner) -> None:
+    def __init__(
+        self, spec: DagSpec, code: Code, info: RunInfo, runner: Runner, world: Callable[[RunInfo, Run], World] = World
+    ) -> None:
         graph = Graph(spec)
         self._spec, self._code, self._runner = spec, code, runner
         self._run = Run(graph, first_instances(graph, info.logical_date))
-        self._world = World(info, self._run)
+        self._world = world(info, self._run)
         self._numbers = itertools.count(1)
         self._ready: deque[Instance] = deque()
         # Each wait names the attempt that began it, and is void if its instance has moved on since.

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,7 @@ from msgspec.structs import replace
 
 from rayflow.errors import BadInput, NotFound
 from rayflow.loading import load_file
-from rayflow.protocol import lookups, requests
-from rayflow.protocol.requests import Request
 from rayflow.protocol.work import Code, RunInfo
-from rayflow.rules.instances import Instance
-from rayflow.rules.run import Run
 from rayflow.runtime.link import swap_process_link
 from rayflow.runtime.masked_streams import masked_streams
 from rayflow.runtime.runner import Runner
@@ -29,78 +26,22 @@ from rayflow.spec import DagSpec, TaskSpec
 from rayflow.states import DagRunState
 from rayflow.testing import manual_run
 from rayflow.testing.driver import Driver
-from rayflow.testing.world import MemorySpill, World
-from rayflow_storage import runs, xcoms
-from rayflow_storage.listings import instances
-from rayflow_storage.vault import Vault
+from rayflow_storage import runs
 from rayflow_ui.backend import Backend
 from rayflow_ui.cli import layout, names, session
 from rayflow_ui.cli.options import parse_time
-
-
-class _Secrets:
-    """Those of the database, under what the tried code has set."""
-
-    def __init__(self, backend: Backend, team: str | None) -> None:
-        self.backend, self._team = backend, team
-        self._set: dict[str, str | None] = {}
-
-    def call(self, request: Request[Any], /) -> Any:
-        if isinstance(request, lookups.SetVariable):
-            return self._set.update({request.key: request.value})
-        if isinstance(request, lookups.GetVariable) and request.key in self._set:
-            return self._set[request.key]
-        if not isinstance(request, lookups.VaultRequest):
-            raise BadInput(f"{type(request).__name__} is answered only for a running task.")
-        with self.backend.database.read() as connection:
-            found = Vault(self.backend.settings).answer(connection, request, self._team)
-        if isinstance(request, lookups.ListVariables):
-            every = dict.fromkeys(found, "") | self._set
-            return sorted(key for key, value in every.items() if value is not None and key.startswith(request.prefix))
-        return found
-
-
-class _Spill(MemorySpill):
-    def __init__(self, backend: Backend) -> None:
-        super().__init__()
-        self._stored = backend.files
-
-    def read(self, path: str, start: int = 0, end: int | None = None, /) -> memoryview:
-        return super().read(path, start, end) if path.isdigit() else memoryview(self._stored.read(path, start, end))
-
-
-class _World(World):
-    def __init__(self, info: RunInfo, run: Run, secrets: _Secrets, stored_run: int | None) -> None:
-        super().__init__(info, run)
-        self.spill = _Spill(secrets.backend)
-        self._secrets = secrets
-        if stored_run is not None:
-            with secrets.backend.database.read() as connection:
-                for row in instances.xcoms_of_run(connection, stored_run):
-                    if row.task_id not in run.graph.nodes:
-                        self.xcoms(row.task_id, row.map_index)[row.key] = xcoms.value_of(row)
-
-    def answer(self, request: Request[Any], caller: Instance | None) -> Any:
-        if isinstance(request, lookups.VaultRequest):
-            return self._secrets.call(request)
-        if isinstance(request, requests.ListXComs) and request.task_id not in self.run.graph.nodes:
-            of = (request.dag_id or self.info.dag_id, request.run_id or self.info.run_id)
-            known = self._xcoms.items() if of == (self.info.dag_id, self.info.run_id) else ()
-            return sorted(index for (task_id, index), own in known if task_id == request.task_id and request.key in own)
-        return super().answer(request, caller)
-
-
-class _Driver(Driver):
-    def __init__(self, tried: "_Tried", spec: DagSpec, info: RunInfo, stored_run: int | None) -> None:
-        super().__init__(spec, tried.code, info, Runner(lambda code: Path(code.origin), live=tried.dag))
-        self._world = _World(info, self._run, tried.secrets, stored_run)
+from rayflow_ui.cli.stored_world import StoredSecrets, StoredWorld
 
 
 @dataclass
 class _Tried:
     dag: DAG
     code: Code
-    secrets: _Secrets
+    secrets: StoredSecrets
+
+    def driver(self, spec: DagSpec, info: RunInfo, stored_run: int | None = None) -> Driver:
+        world = partial(StoredWorld, secrets=self.secrets, stored_run=stored_run)
+        return Driver(spec, self.code, info, Runner(lambda code: Path(code.origin), live=self.dag), world)
 
 
 def try_dag(
@@ -108,7 +49,7 @@ def try_dag(
 ) -> bool:
     with _loaded(dag_id, file) as tried:
         spec = to_spec(tried.dag)
-        driver = _Driver(tried, spec, manual_run(spec, logical_date, None, conf), None)
+        driver = tried.driver(spec, manual_run(spec, logical_date, None, conf))
         return driver.run_to_end(passed_over).state is DagRunState.SUCCESS
 
 
@@ -123,7 +64,7 @@ def try_task(
         else:
             conf = manual_run(spec, None, None, json.loads(when.conf) | params).conf
             info, stored_run = replace(when.info(), state=DagRunState.RUNNING, end_date=None, conf=conf), when.key
-        return _Driver(tried, _alone(spec, task_id), info, stored_run).run_to_end().state is DagRunState.SUCCESS
+        return tried.driver(_alone(spec, task_id), info, stored_run).run_to_end().state is DagRunState.SUCCESS
 
 
 def _run_or_date(backend: Backend, dag_id: str, run: str | None) -> runs.RunRow | datetime:
@@ -169,7 +110,7 @@ def _loaded(dag_id: str, file: Path | None) -> Iterator[_Tried]:
     folder = Path(known.fileloc.removesuffix(known.relative_fileloc)) if known and is_watched else path.parent
     layout.adopt(folder)
     gc.set_threshold(700)  # Python's own, which the command had raised.
-    secrets = _Secrets(backend, known.team_name if known else None)
+    secrets = StoredSecrets(backend, known.team_name if known else None)
     before = swap_process_link(secrets)
     try:
         with masked_streams():

@@ -52,7 +52,7 @@ class Hand:
             live.row.is_partial &= selection != Selection()
             chosen = _select(run, selection, with_setups=True)
             live.row.version_id, live.row.snapshot, live.code = version.id, version.code.snapshot, version.code
-        self._runs.rework(live, run.graph, surgery.clear(run, chosen, now(), changes), changes)
+        run_again(self._runs, live, run, chosen, changes)
         return chosen
 
     def mark(self, request: commands.Mark) -> list[Touched]:
@@ -120,6 +120,11 @@ class Hand:
     def _mark(self, live: LiveRun, chosen: list[Instance], state: State) -> None:
         changes = Changes()
         self._runs.amend(live, surgery.mark(live.run, chosen, state, now(), changes), changes)
+
+
+def run_again(runs: Runs, live: LiveRun, run: Run, chosen: list[Instance], changes: Changes) -> None:
+    """Clear instances of `run`, which is the live run's own or what a move to another version has made of it."""
+    runs.rework(live, run.graph, surgery.clear(run, chosen, now(), changes), changes)
 
 
 def delete_dag(desk: Desk, dag_id: str) -> None:

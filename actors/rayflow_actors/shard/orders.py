@@ -12,13 +12,13 @@ from rayflow.errors import BadInput, Conflict, NotFound
 from rayflow.protocol.requests import TriggerRun
 from rayflow.protocol.submissions import ORIGIN
 from rayflow.protocol.work import RunInfo
-from rayflow.rules import surgery
 from rayflow.rules.run import Changes
 from rayflow.spec import DagSpec
 from rayflow.states import DagRunType
 from rayflow.timetables.planning import manual_interval
 from rayflow_actors.commands import CancelRun, RunNow, SetManyPaused, SetPaused
 from rayflow_actors.shard.desk import Desk, now, storable
+from rayflow_actors.shard.hand import run_again
 from rayflow_actors.shard.runs import Runs
 from rayflow_actors.shard.schedules import Schedules
 from rayflow_storage import dags
@@ -67,9 +67,7 @@ class Orders:
             raise Conflict(f"DAG {existing.dag_id!r} already has a run with {what}: {existing.run_id}")
         live = self._runs.open(existing.dag_id, existing.run_id)
         live.row.conf, live.row.requested_by_attempt = request.conf.decode(), attempt_id
-        changes = Changes()
-        cleared = surgery.clear(live.run, list(live.run.instances), now(), changes)
-        self._runs.rework(live, live.run.graph, cleared, changes)
+        run_again(self._runs, live, live.run, list(live.run.instances), Changes())
         return live.row.info()
 
     def run_now(self, request: RunNow) -> RunInfo:

@@ -136,13 +136,13 @@ class _ShortCircuitDecoratedOperator(_PythonDecoratedOperator, ShortCircuitOpera
     custom_operator_name = "@task.short_circuit"
 
 
-def _decorator(operator_class: type[BaseOperator]) -> Callable[..., Any]:
+def decorator_for(operator_class: type[BaseOperator]) -> Callable[..., Any]:
     def decorator(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
         return task_decorator_factory(python_callable, decorated_operator_class=operator_class, **kwargs)
 
     return decorator
 
 
-python_task = _decorator(_PythonDecoratedOperator)
-branch_task = _decorator(_BranchPythonDecoratedOperator)
-short_circuit_task = _decorator(_ShortCircuitDecoratedOperator)
+python_task = decorator_for(_PythonDecoratedOperator)
+branch_task = decorator_for(_BranchPythonDecoratedOperator)
+short_circuit_task = decorator_for(_ShortCircuitDecoratedOperator)

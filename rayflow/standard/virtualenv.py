@@ -28,7 +28,7 @@ from rayflow.sdk.variable import Variable
 from rayflow.standard import environments
 from rayflow.standard.hooks import PackageIndexHook
 from rayflow.standard.processes import SubprocessHook, exit_codes
-from rayflow.standard.python import PythonOperator, _decorator, _PythonDecoratedOperator
+from rayflow.standard.python import PythonOperator, _PythonDecoratedOperator, decorator_for
 from rayflow.timetables.base import plain_time
 
 if TYPE_CHECKING:
@@ -257,12 +257,12 @@ class _BranchExternalPythonTask(_PythonDecoratedOperator, BranchExternalPythonOp
     custom_operator_name = "@task.branch_external_python"
 
 
-virtualenv_task = _decorator(_VirtualenvTask)
-branch_virtualenv_task = _decorator(_BranchVirtualenvTask)
-branch_external_python_task = _decorator(_BranchExternalPythonTask)
+virtualenv_task = decorator_for(_VirtualenvTask)
+branch_virtualenv_task = decorator_for(_BranchVirtualenvTask)
+branch_external_python_task = decorator_for(_BranchExternalPythonTask)
 
 
 def external_python_task(python: str | None = None, python_callable: Any = None, **kwargs: Any) -> Any:
     """Unlike the other decorators, it takes the interpreter as its first argument."""
     given: Mapping[str, Any] = {} if python is None else {"python": python}
-    return _decorator(_ExternalPythonTask)(python_callable, **given, **kwargs)
+    return decorator_for(_ExternalPythonTask)(python_callable, **given, **kwargs)

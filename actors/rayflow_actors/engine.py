@@ -61,14 +61,14 @@ def _sole_engine(home: Path) -> Iterator[None]:
 def _prepare(settings: Settings, on_demand: bool) -> str | None:
     """Make the database and the storage ready. If shards are serving it already, return their secret."""
     from rayflow_actors.gateway import Gateway
-    from rayflow_storage import leases, pools, schema, sites
+    from rayflow_storage import leases, pools, schema, sites, tenancy
     from rayflow_storage.database import Database
     from rayflow_storage.files import Files
 
     database = Database(settings.database_url.get_secret_value())
     try:
         schema.prepare(database)
-        Files(settings.storage_url).check()
+        (files := Files(settings.storage_url)).check()
         is_served = any(Gateway(database).statuses())
         if is_served and (on_demand or not settings.ray_address):
             raise Conflict("Another Rayflow is scheduling from this database.")
@@ -76,6 +76,7 @@ def _prepare(settings: Settings, on_demand: bool) -> str | None:
             if on_demand:
                 sites.require_active(connection)
             pools.set_slots(connection, settings.pools)
+            tenancy.announce(files, tenancy.own_id(connection))
             return leases.current(connection)[0].secret if is_served else None
     finally:
         database.close()

@@ -8,6 +8,7 @@ from msgspec import Struct
 from rayflow.states import DagRunState, DagRunType
 
 RETURN_KEY = "return_value"
+BOOKKEEPING_KEYS = ("skipmixin_key", "_link_", "_airflow_")  # How the XComs begin that are not users' results.
 
 CallbackEvent = Literal["success", "failure", "retry", "skipped"]
 

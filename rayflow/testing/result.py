@@ -7,12 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from rayflow.errors import NotFound
-from rayflow.protocol.work import RETURN_KEY
+from rayflow.protocol.work import BOOKKEEPING_KEYS, RETURN_KEY
 from rayflow.rules.instances import Instance
 from rayflow.runtime import values
 from rayflow.testing.world import World
-
-_NOT_RECORDED = ("skipmixin_key", "_link_", "_airflow_")
 
 
 class FinishedRun:
@@ -70,6 +68,6 @@ class FinishedRun:
             "xcom": {
                 key: values.plain(value, self._world.spill, masked=False)
                 for key, value in xcoms.items()
-                if not key.startswith(_NOT_RECORDED)
+                if not key.startswith(BOOKKEEPING_KEYS)
             },
         }

@@ -43,14 +43,21 @@ class _HomeSite(Site):
         return await super().caller(token)
 
 
-def main(parent: Parent, host: str, port: int, scheduler: str | None = None, is_embedded: bool = False) -> None:
+def main(
+    parent: Parent,
+    host: str,
+    port: int,
+    proxies: Sequence[str] = (),
+    scheduler: str | None = None,
+    is_embedded: bool = False,
+) -> None:
     with listen(host, port) as listener, closing(Backend(load_settings())) as backend:
         site, home = _HomeSite(backend, has_parser=not is_embedded, scheduler=scheduler), backend.settings.home
         if not is_embedded and notices.read(home / notices.EMBEDDED):
             print(_EMBEDDED_IS_UP, file=sys.stderr)
         elif backend.settings.admin_password or not is_embedded:  # One is made up only if someone is there to read it.
             _set_up_admin(backend)
-        server = _server(site)
+        server = _server(site, proxies)
 
         def stop_when_asked() -> None:
             parent.wants_stop.wait()
@@ -87,7 +94,7 @@ def _set_up_admin(backend: Backend) -> None:
         print("It is not shown again. To choose another, set RAYFLOW_ADMIN_PASSWORD.", file=sys.stderr)
 
 
-def _server(site: Site, proxies: Sequence[str] = ()) -> uvicorn.Server:
+def _server(site: Site, proxies: Sequence[str]) -> uvicorn.Server:
     config = uvicorn.Config(
         create_app(site),
         loop="asyncio",

@@ -17,6 +17,14 @@ lease = Table(
 )
 
 # One row.
+installation = Table(
+    "installation",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("name", Text, nullable=False),
+)
+
+# One row.
 orders = Table(
     "engine_orders",
     metadata,

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from rayflow.errors import BadInput, RayflowError, Unavailable
-from rayflow_ui.cli import layout, output
+from rayflow_ui.cli import layout, output, serving
 from rayflow_ui.cli.options import as_time, json_object
 
 # These are imported only when they are used, so each one's module and summary stand here.
@@ -115,23 +115,17 @@ def run(file: Path, dag_id: str | None, logical_date: datetime, conf: dict[str, 
 
 
 @main.command()
-@click.argument("source")
-@click.option("--ref", help="The branch, tag or commit of a git repository. [default: its default branch]")
-@click.option("--subfolder", metavar="PATH", help="Where in a git repository the DAGs are.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="0 picks a free one.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-def standalone(source: str, ref: str | None, subfolder: str | None, port: int, host: str) -> None:
+@serving.source_options
+@serving.listening_options
+def standalone(source: str, ref: str | None, subfolder: str | None, port: int, host: str, proxies: list[str]) -> None:
     """Schedule the DAGs in SOURCE, and serve the pages and the API.
 
     SOURCE is a folder, a git repository, or an fsspec URL such as s3://bucket/dags.
     """
-    if ":" not in source and not os.path.isdir(source):
-        raise BadInput(f"{source!r} is not a folder, nor the URL of a git repository or of a folder.")
     from rayflow_ui.cli.supervising import supervise
 
-    if os.path.isdir(source) and ref is None:
-        layout.adopt(Path(source))
-    supervise(host, port, source=source, ref=ref, subfolder=subfolder)
+    serving.adopt_source(source, ref)
+    supervise(host, port, proxies, source=source, ref=ref, subfolder=subfolder)
 
 
 @main.command()

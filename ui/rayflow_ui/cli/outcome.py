@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from rayflow.client.display import instance_name, rows_of
 from rayflow.client.terminal import COLOURS, harmless
-from rayflow.protocol.work import RETURN_KEY
+from rayflow.protocol.work import BOOKKEEPING_KEYS, RETURN_KEY
 from rayflow.spec import DagSpec
 from rayflow.states import DagRunState, TaskInstanceState
 from rayflow_storage import instances, logs, xcoms
@@ -23,7 +23,6 @@ from rayflow_storage.runs import RunRow
 from rayflow_ui.backend import Backend
 from rayflow_ui.cli.output import shown_log
 
-_BOOKKEEPING_KEYS = ("skipmixin_key", "_link_", "_airflow_")
 _MAX_TASKS = 40
 _MAX_FAILURES = 3  # Of one mapped task.
 _MAX_RESULTS = 3
@@ -39,7 +38,7 @@ def record(backend: Backend, run: RunRow) -> dict[str, Any]:
     pushed: defaultdict[tuple[str, int], dict[str, Any]] = defaultdict(dict)
     with backend.database.read() as connection:
         for row in listing.xcoms_of_run(connection, run.key):
-            if not row.key.startswith(_BOOKKEEPING_KEYS):
+            if not row.key.startswith(BOOKKEEPING_KEYS):
                 pushed[row.task_id, row.map_index][row.key] = backend.plain(xcoms.value_of(row), masked=False)
         found = instances.find(connection, run.key, None)
     tasks = [

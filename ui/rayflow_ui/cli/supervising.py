@@ -22,14 +22,14 @@ log = logging.getLogger(__name__)
 _RETENTION_INTERVAL = 3600
 
 
-def supervise(host: str, port: int, **source: str | None) -> None:
+def supervise(host: str, port: int, proxies: list[str], **source: str | None) -> None:
     with listen(host, port) as probe:  # Before anything is started for nothing.
         port = probe.getsockname()[1]
     with suppress(KeyboardInterrupt), _Supervisor() as supervisor:
         standing_by.wait_for_turn()
         standing_by.keep_watch()
         engine = supervisor.start("rayflow_actors.engine", on_demand=False)
-        web = supervisor.start("rayflow_ui.server", host=host, port=port, scheduler=supervisor.id)
+        web = supervisor.start("rayflow_ui.server", host=host, port=port, proxies=proxies, scheduler=supervisor.id)
         news = f"Rayflow is ready. Log in as admin at {url_of(host, port)}/"
         supervisor.run(engine, [web], supervisor.presence(), source, news)
 

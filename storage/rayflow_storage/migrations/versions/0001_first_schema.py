@@ -323,6 +323,12 @@ def upgrade() -> None:
     )
     op.create_index("ix_import_error_origin_file", "import_error", ["origin", "file"])
     op.create_table(
+        "installation",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_installation"),
+    )
+    op.create_table(
         "job",
         sa.Column("key", KEY, autoincrement=False, nullable=False),
         sa.Column("partition", sa.SmallInteger(), nullable=False),

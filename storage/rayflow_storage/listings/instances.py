@@ -2,16 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, and_, bindparam, case, func, select
 
 from rayflow.states import FINISHED
-from rayflow_storage.listings.paging import Bounds, Listing, Page, Record, among, equal, fetch, matches, seconds, within
+from rayflow_storage.listings.paging import (
+    Bounds,
+    Listing,
+    Page,
+    Record,
+    among,
+    count,
+    equal,
+    fetch,
+    matches,
+    ordering,
+    seconds,
+    within,
+)
 from rayflow_storage.tables.runs import approval, earlier_try, instance, instance_note, job, log_chunk, run, xcom
 
 Counts = dict[str, dict[str | None, int]]  # Instances by task id and state.
+_Query = Select[*tuple[Any, ...]]
 
 
 class InstanceKey(NamedTuple):
@@ -43,6 +57,8 @@ _ORDERS = {
     "id": instance.c.run_key,
 }
 _RUN_ORDERS = dict(run.c["logical_date", "run_after"].items())
+_LATEST_FIRST = {f"-{name}": _TIMES[name] for name in ("start_date", "end_date", "updated_at")}
+_RUNS_PER_ROW = 1, 16
 _IDENTITY = list(instance.primary_key)
 
 
@@ -59,8 +75,8 @@ class Criteria:
         if self.task_ids is not None:
             found.append(instance.c.task_id.in_(self.task_ids))
         if self.states:
-            named = instance.c.state.in_([state for state in self.states if state])
-            found.append(named | instance.c.state.is_(None) if None in self.states else named)
+            listed = instance.c.state.in_([state for state in self.states if state])
+            found.append(listed | instance.c.state.is_(None) if None in self.states else listed)
         return found + within(_TIMES | _RUN_ORDERS, self.bounds)
 
 
@@ -79,48 +95,62 @@ def search(
         # Only unfinished runs have such instances, and those runs have an index.
         live = run.alias()
         conditions.append(instance.c.run_key.in_(select(live.c.key).where(live.c.ended_at.is_(None))))
-    query = select(*_COLUMNS).where(*conditions)
-    orders = {name.removeprefix("-") for name in page.order_by}
-    if of_runs or wanted.bounds or not orders.isdisjoint(_RUN_ORDERS):
-        query = query.join_from(instance, run, run.c.key == instance.c.run_key)
-    if is_huge and list(page.order_by) == ["-start_date"]:
-        _, total = fetch(connection, query, replace(page, limit=0, order_by=()), {}, _IDENTITY, is_huge=True)
-        return _latest_first(connection, page, conditions, of_runs) if total > page.offset else [], total
-    return fetch(connection, query, page, _ORDERS | _RUN_ORDERS, _IDENTITY, is_huge=is_huge)
+    keys: _Query = select(*_IDENTITY).where(*conditions)
+    whole: _Query = select(*_COLUMNS)
+    by_run = any(name.removeprefix("-") in _RUN_ORDERS for name in page.order_by)
+    if of_runs or wanted.bounds or by_run:
+        keys, whole = _with_run(keys), _with_run(whole)
+    only = page.order_by[0] if len(page.order_by) == 1 else None
+    if is_huge and only and (by_run or only in _LATEST_FIRST):
+        if (total := count(connection, keys, page.horizon)) <= page.offset:
+            return [], total
+        every = _with_run(select(*_COLUMNS)).where(*conditions).limit(page.limit).offset(page.offset)
+        for query in (_from_first_runs if by_run else _from_latest_runs)(connection, every, page, of_runs):
+            if len(rows := connection.execute(query).all()) == min(page.limit, total - page.offset):
+                break
+        return rows, total
+    return fetch(connection, keys, page, _ORDERS | _RUN_ORDERS, _IDENTITY, is_huge=is_huge, whole=whole)
 
 
-def _latest_first(
-    connection: Connection,
-    page: Page,
-    conditions: Sequence[ColumnElement[bool]],
-    of_runs: Sequence[ColumnElement[bool]],
-) -> Sequence[Record]:
-    """Nothing starts after its run's end, so all that started since a time is in the runs that had not ended by then.
+def _with_run(query: _Query) -> _Query:
+    return query.join_from(instance, run, run.c.key == instance.c.run_key)
 
-    An instance that its run ended without counts as having started at that end, or any old run could hold the first.
+
+# Instances have no index but their key. Each of the next two gives queries over more and more runs, and last over all.
+# The first of them that fills the page has the same rows as the last.
+
+
+def _from_first_runs(
+    connection: Connection, every: _Query, page: Page, of_runs: Sequence[ColumnElement[bool]]
+) -> Iterator[_Query]:
+    """In an order of runs, a run's instances stay together."""
+    every = every.order_by(*ordering(page, _RUN_ORDERS, _IDENTITY))
+    runs = select(run.c.key).where(*of_runs).order_by(*ordering(page, _RUN_ORDERS, [run.c.key])).correlate(None)
+    for runs_per_row in _RUNS_PER_ROW:
+        yield every.where(instance.c.run_key.in_(runs.limit((page.offset + page.limit) * runs_per_row)))
+    yield every
+
+
+def _from_latest_runs(
+    connection: Connection, every: _Query, page: Page, of_runs: Sequence[ColumnElement[bool]]
+) -> Iterator[_Query]:
+    """Nothing happens after its run's end, so all that happened since a time is in the runs that had not ended by then.
+
+    An instance that its run ended without counts as being of that end, or any old run could hold the first.
     """
-    started, ended = instance.c.started_at, run.c.ended_at
-    start = case((started > ended, ended), else_=func.coalesce(started, ended))  # It may have been marked since.
-    every: Select[*tuple[Any, ...]] = (
-        select(*_COLUMNS)
-        .join_from(instance, run, run.c.key == instance.c.run_key)
-        .where(*conditions)
-        .order_by(start.desc().nulls_first(), *(each.desc() for each in _IDENTITY))
-        .limit(page.limit)
-        .offset(page.offset)
-    )
-    ends = select(run.c.ended_at).where(run.c.ended_at.is_not(None), *of_runs).order_by(run.c.ended_at.desc())
+    own, ended = _LATEST_FIRST[page.order_by[0]], run.c.ended_at
+    time = case((own > ended, ended), else_=func.coalesce(own, ended))  # It may have been marked since.
+    every = every.order_by(time.desc().nulls_first(), *(each.desc() for each in _IDENTITY))
+    ends = select(ended).where(ended.is_not(None), *of_runs).order_by(ended.desc())
     late = run.alias()
-    for runs_per_row in (1, 16):
+    for runs_per_row in _RUNS_PER_ROW:
         since = connection.scalar(ends.offset((page.offset + page.limit) * runs_per_row).limit(1))
         if since is None:
             break
         keys = select(late.c.key).where(late.c.ended_at >= since)
         keys_of_runs = keys.union_all(select(late.c.key).where(late.c.ended_at.is_(None)))
-        recent = every.where(instance.c.run_key.in_(keys_of_runs), (start >= since) | start.is_(None))
-        if len(rows := connection.execute(recent).all()) == page.limit:
-            return rows
-    return connection.execute(every).all()
+        yield every.where(instance.c.run_key.in_(keys_of_runs), (time >= since) | time.is_(None))
+    yield every
 
 
 def get(connection: Connection, key: InstanceKey) -> Record | None:
@@ -134,6 +164,14 @@ def get_many(connection: Connection, keys: Collection[InstanceKey]) -> dict[Inst
         instance.c.run_key.in_(run_keys), instance.c.task_id.in_(task_ids), instance.c.map_index.in_(indexes)
     )
     return {InstanceKey(row.run_key, row.task_id, row.map_index): row for row in connection.execute(query)}
+
+
+def named(connection: Connection, run_key: int, task_ids: Collection[str], map_index: int | None) -> Sequence[Record]:
+    """The `task_id` and `map_index` of these tasks' instances: all, or those with one index."""
+    query = select(*instance.c["task_id", "map_index"]).where(
+        instance.c.run_key == run_key, instance.c.task_id.in_(task_ids), *equal((instance.c.map_index, map_index))
+    )
+    return connection.execute(query.order_by(*_IDENTITY)).all()
 
 
 def earlier_tries(connection: Connection, of: InstanceKey) -> Sequence[Record]:
@@ -150,8 +188,8 @@ _COUNTS = (
 
 def counts(connection: Connection, run_key: int) -> Counts:
     found: Counts = defaultdict(dict)
-    for task_id, state, count in connection.execute(_COUNTS, {"run_key": run_key}):
-        found[task_id][state] = count
+    for task_id, state, number in connection.execute(_COUNTS, {"run_key": run_key}):
+        found[task_id][state] = number
     return dict(found)
 
 
@@ -210,10 +248,11 @@ def approval_page(
     answered: bool | None = None,
 ) -> Listing:
     """Questions for people, each with the columns of its instance."""
-    query = (
-        select(*_COLUMNS, *approval.c["question", "asked_at", "answer"])
-        .join_from(approval, run, run.c.key == approval.c.run_key)
-        .join(instance, _same_instance(approval))
-        .where(*wanted.conditions(), *of_runs, *equal((approval.c.answer.is_not(None), answered)))
-    )
-    return fetch(connection, query, page, {"created_at": approval.c.asked_at}, list(approval.primary_key), is_huge=True)
+    # Not a join, which SQLite would begin by reading every task instance.
+    fits = select(instance.c.state).where(_same_instance(approval), *wanted.conditions()).exists()
+    identity = list(approval.primary_key)
+    keys = select(*identity).join_from(approval, run, run.c.key == approval.c.run_key)
+    keys = keys.where(fits, *of_runs, *equal((approval.c.answer.is_not(None), answered)))
+    whole = select(*_COLUMNS, *approval.c["question", "asked_at", "answer"])
+    whole = whole.join_from(approval, instance, _same_instance(approval))
+    return fetch(connection, keys, page, {"created_at": approval.c.asked_at}, identity, is_huge=True, whole=whole)

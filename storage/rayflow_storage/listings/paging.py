@@ -19,6 +19,7 @@ from sqlalchemy import (
     literal,
     literal_column,
     select,
+    tuple_,
 )
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -55,17 +56,34 @@ def fetch(
     identity: Sequence[ColumnElement[Any]],
     *,
     is_huge: bool = False,
+    whole: Select[*tuple[Any, ...]] | None = None,
 ) -> Listing:
-    """`identity` is the default order and breaks ties, so that no row is on two pages."""
-    chosen = [_order(name, orders) for name in page.order_by]
-    # All in one direction, or no index could give the order.
-    ties = [each.desc() for each in identity] if chosen and page.order_by[-1].startswith("-") else identity
-    rows = connection.execute(query.order_by(*chosen, *ties).limit(page.limit).offset(page.offset)).all()
+    """`identity` is the default order and breaks ties, so that no row is on two pages.
+
+    If `query` selects the identity alone, which is quicker to sort and pass over, the page's rows come from `whole`.
+    """
+    order = ordering(page, orders, identity)
+    paged = query.order_by(*order).limit(page.limit).offset(page.offset)
+    if whole is not None:
+        paged = whole.where(tuple_(*identity).in_(paged.correlate(None))).order_by(*order)
+    rows = connection.execute(paged).all()
     if len(rows) < page.limit and (rows or not page.offset):
         return rows, page.offset + len(rows)
-    counted: Select[Any] = query.with_only_columns(literal_column("1"), maintain_column_froms=True)
-    counted = counted.limit(page.horizon) if is_huge else counted
-    return rows, connection.execute(select(func.count()).select_from(counted.subquery())).scalar_one()
+    return rows, count(connection, query, page.horizon if is_huge else None)
+
+
+def count(connection: Connection, query: Select[*tuple[Any, ...]], most: int | None) -> int:
+    counted: Select[Any] = query.with_only_columns(literal_column("1"), maintain_column_froms=True).limit(most)
+    return connection.execute(select(func.count()).select_from(counted.subquery())).scalar_one()
+
+
+def ordering(
+    page: Page, orders: Mapping[str, ColumnElement[Any]], identity: Sequence[ColumnElement[Any]]
+) -> list[ColumnElement[Any]]:
+    chosen = [_order(name, orders) for name in page.order_by]
+    # All in one direction, or no index could give the order.
+    is_descending = chosen and page.order_by[-1].startswith("-")
+    return [*chosen, *(each.desc() if is_descending else each for each in identity)]
 
 
 def widen(connection: Connection, keys: Listing, query: Select[*tuple[Any, ...]], key: ColumnElement[Any]) -> Listing:

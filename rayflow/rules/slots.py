@@ -1,7 +1,6 @@
 """How the cluster's resources, the pools and the queues' limits are shared between lanes and shards."""
 
 import heapq
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -144,19 +143,20 @@ def share_out(claims: Sequence[Claim], capacity: Amounts) -> dict[Claim, Share]:
             if dealt < claim.wanted:
                 heapq.heappush(turns, (rank, dealt, claim.held <= dealt, since, at))
 
-    in_use: Counter[str] = Counter()
-    for claim in claims:
-        in_use.update({name: amount * claim.held for name, amount in claim.needs.items()})
-    free = {name: amount - in_use[name] for name, amount in capacity.items()}
-    contested = {name for name, amount in free.items() if amount < 0}
+    # With many pools most claims only wait, and from here on they cost nothing.
+    holders, free = [claim for claim in claims if claim.held], dict(capacity)
+    for claim in holders:
+        for name in claim.needs.keys() & free.keys():
+            free[name] -= claim.needs[name] * claim.held
+    contested = {name for claim in holders for name in claim.needs if free.get(name, 0) < 0}
     for claim in order:
         if short_of := _take(free, claim.needs):
             shares[claim].short_of = short_of
             contested.update(name for name, amount in claim.needs.items() if free.get(name, amount) < amount)
         else:
             shares[claim].launch += 1
-    for claim, share in shares.items():
-        share.must_shrink = claim.held > share.target and not contested.isdisjoint(claim.needs)
+    for claim in holders:
+        shares[claim].must_shrink = claim.held > shares[claim].target and not contested.isdisjoint(claim.needs)
     return shares
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Container, Iterable
 from copy import copy
 from datetime import datetime
 
-from rayflow.rules.graph import Graph, Node, ancestors, descendants, sources
+from rayflow.rules.graph import Graph, Node, Scope, ancestors, descendants, sources
 from rayflow.rules.instances import NO_MEMO, Instance, MapPath
 from rayflow.rules.mapping import NoInstances, expansion
 from rayflow.rules.run import Changes, Run, first_instances
@@ -30,16 +30,23 @@ def select(
     """The instances of some tasks, each at one map index or at all, and their relatives. With no tasks, every one."""
     if tasks is None:
         return list(run.instances)
-    wanted: dict[Node, set[int | None]] = {}
+    named: set[_Place] = set()
+    indexes: dict[Node, set[int]] = {}
     for task_id, map_index in tasks:
-        if node := run.graph.nodes.get(task_id):
-            wanted.setdefault(node, set()).add(map_index)
-    named: set[_Place] = {(node, ()) for node, indexes in wanted.items() if None in indexes}
-    for node, indexes in wanted.items():
-        if None not in indexes:
-            named |= {(node, one.path) for one in run.instances.under(node) if one.map_index in indexes}
+        if (node := run.graph.nodes.get(task_id)) and map_index is None:
+            named.add((node, ()))
+        elif node and map_index is not None:
+            indexes.setdefault(node, set()).add(map_index)
+    named |= {(node, one.path) for node, own in indexes.items() for one in _with_indexes(run, node, own)}
     places = named | (_related(named, True) if upstream else set()) | (_related(named, False) if downstream else set())
     return _instances_at(run, places | (_setups_and_teardowns(places) if with_setups else set()))
+
+
+def _with_indexes(run: Run, node: Node, indexes: Collection[int]) -> list[Instance]:
+    found: Iterable[Instance | None] = run.instances.under(node)
+    if len(node.scopes) == 1:  # The index is then the path, and the others need not be looked at.
+        found = (run.instances.at(node, (index,) if index >= 0 else ()) for index in indexes)
+    return [one for one in found if one and one.map_index in indexes]
 
 
 def _related(places: set[_Place], is_upward: bool) -> set[_Place]:
@@ -79,14 +86,19 @@ def is_owed_teardown(instance: Instance) -> bool:
 
 def mark(run: Run, chosen: Collection[Instance], state: State, now: datetime, changes: Changes) -> list[Instance]:
     """Give the chosen instances a final state. Those downstream that had failed are decided again."""
+    behind = _failed_behind(run, chosen)
     for instance in chosen:
         instance.state, instance.wake_at, instance.memo = state, None, NO_MEMO
         instance.started_at, instance.ended_at = instance.started_at or now, instance.ended_at or now
         instance.error = "It was marked as failed." if state in FAILURES else None
         changes.changed[instance] = None
-    marked = set(chosen)
-    behind = _instances_at(run, _related({(one.node, one.path) for one in chosen}, is_upward=False))
-    return clear(run, [one for one in behind if one.state in FAILURES and one not in marked], now, changes)
+    return clear(run, behind, now, changes)
+
+
+def _failed_behind(run: Run, chosen: Collection[Instance]) -> list[Instance]:
+    marked, behind = set(chosen), _related({(one.node, one.path) for one in chosen}, is_upward=False)
+    places = {(node, path) for node, path in behind if run.instances.of_task(node).bad}
+    return [one for one in _instances_at(run, places) if one.state in FAILURES and one not in marked]
 
 
 def move(
@@ -167,22 +179,34 @@ def _collapsible(run: Run, cleared: set[Instance]) -> list[tuple[list[Instance],
     """Mappings that are cleared whole, and whose length has changed or may yet come out differently."""
     found = []
     taken: set[Instance] = set()
-    scopes = dict.fromkeys(scope for node in run.graph.nodes.values() for scope in node.scopes)
-    for scope in sorted(scopes, key=lambda scope: scope.depth):
+    for scope, prefix in _whole_mappings(run, cleared):
         first = scope.nodes[0]
+        families = [list(run.instances.under(node, prefix)) for node in scope.nodes]
+        members = {instance for family in families for instance in family}
+        if not taken.isdisjoint(members):
+            continue
         feeding = [run.graph.nodes[source.task_id] for source in sources(scope.length)]
-        expanded = {one.path[: scope.depth] for one in run.instances.under(first) if len(one.path) > scope.depth}
-        for prefix in sorted(expanded):
-            families = [list(run.instances.under(node, prefix)) for node in scope.nodes]
-            members = {instance for family in families for instance in family}
-            inputs = (one for node in feeding for one in run.instances.under(node, prefix[: node.shared_depth(first)]))
-            if not (members <= cleared and taken.isdisjoint(members)):
-                continue
-            is_open = any(one in cleared or one.state not in FINISHED for one in inputs)
-            if is_open or _length_has_changed(run, first, prefix, families[0]):
-                taken |= members
-                found += [(family, _placeholder(run, family, prefix)) for family in families if family]
+        inputs = (one for node in feeding for one in run.instances.under(node, prefix[: node.shared_depth(first)]))
+        is_open = any(one in cleared or one.state not in FINISHED for one in inputs)
+        if is_open or _length_has_changed(run, first, prefix, families[0]):
+            taken |= members
+            found += [(family, _placeholder(run, family, prefix)) for family in families if family]
     return found
+
+
+def _whole_mappings(run: Run, among: set[Instance]) -> list[tuple[Scope, MapPath]]:
+    """Those that have been expanded and have no instance but these, the outer ones first."""
+    touched = {
+        (scope, one.path[: scope.depth])
+        for one in among
+        for scope in one.node.scopes[: len(one.path)]
+        if scope.nodes[0] is one.node
+    }
+    return [
+        (scope, prefix)
+        for scope, prefix in sorted(touched, key=lambda each: (each[0].depth, each[0].nodes[0].position, each[1]))
+        if all(one in among for node in scope.nodes for one in run.instances.under(node, prefix))
+    ]
 
 
 def _length_has_changed(run: Run, node: Node, prefix: MapPath, family: list[Instance]) -> bool:

@@ -1,7 +1,8 @@
 """Why a task instance is not running."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from rayflow.rules import surgery
 from rayflow.rules.instances import Instance
 from rayflow.states import FINISHED, DagRunState
 from rayflow.states import TaskInstanceState as State
@@ -19,9 +20,11 @@ def explain(request: Why, live: LiveRun, queues: Queues, workers: Workers) -> It
     for task_id in nodes if request.task_id is None else nodes.keys() & {request.task_id}:
         if not live.run.instances.of_task(nodes[task_id]).unfinished:
             continue
-        for instance in live.run.instances.under(nodes[task_id]):
-            is_waiting = instance.state not in FINISHED and instance.state is not State.RUNNING
-            if is_waiting and request.map_index in (None, instance.map_index):
+        asked: Iterable[Instance] = live.run.instances.under(nodes[task_id])
+        if request.map_index is not None:
+            asked = surgery.select(live.run, [(task_id, request.map_index)])
+        for instance in asked:
+            if instance.state not in FINISHED and instance.state is not State.RUNNING:
                 reason, stuck = _reason(live, instance), False
                 if reason is None:
                     reason, stuck = _in_queue(live, instance, queues, workers)

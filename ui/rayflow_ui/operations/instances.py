@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, Literal, Self
 from uuid import NAMESPACE_OID, UUID, uuid5
 
@@ -19,6 +19,7 @@ from rayflow_storage.listings import dags, instances, runs
 from rayflow_storage.listings.instances import InstanceKey
 from rayflow_storage.listings.paging import Record
 from rayflow_storage.teams import Sight
+from rayflow_ui.backend import Backend
 from rayflow_ui.operations.base import (
     Count,
     HugeList,
@@ -101,6 +102,11 @@ class InstanceFilter(MappedFilter):
     operator: Some[str] = []
 
 
+@lru_cache(maxsize=256)  # Whoever reads a large run asks once for each task.
+def _tasks_by_id(backend: Backend, digest: str) -> dict[str, TaskSpec]:
+    return {task.task_id: task for task in backend.spec(digest).tasks}
+
+
 class RunView:
     """A run, and the way to its instances. For operations, which have checked the DAG."""
 
@@ -120,9 +126,9 @@ class RunView:
             rows = runs.by_key(connection, run_keys)
         return {key: cls(caller, row) for key, row in rows.items()}
 
-    @cached_property
+    @property
     def _tasks(self) -> dict[str, TaskSpec]:
-        return {task.task_id: task for task in self.spec.tasks}
+        return _tasks_by_id(self._caller.backend, self.run.spec_digest)
 
     def task(self, task_id: str) -> TaskSpec:
         """The run may be moving to another version, so a task that it lacks is no error."""

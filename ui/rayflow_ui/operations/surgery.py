@@ -136,8 +136,9 @@ def patch_task_instance(
         raise BadInput("update_mask names new_state, but the body has no value for it.")
     view = RunView.of(caller, dag_id, run_id)
     tasks = _tasks(caller, dag_id, [view.run], [task_id if map_index is None else (task_id, map_index)])
-    own = Clear(dag_id=dag_id, run_ids=(run_id,), selection=Selection(tasks=tasks), dry_run=True)
-    named = caller.send(dag_id, own)
+    with caller.read() as connection:
+        rows = instances.named(connection, view.run.key, [name for name, _ in tasks], map_index)
+    named = [Touched(run_id=run_id, task_id=row.task_id, map_index=row.map_index) for row in rows]
     if not named:
         which = "" if map_index is None else f" with map index {map_index}"
         raise NotFound(f"Run {run_id!r} has no instance of {task_id!r}{which}.")

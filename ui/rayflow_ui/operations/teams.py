@@ -64,14 +64,14 @@ def get_team(caller: Caller, name: str) -> Team:
 
 @changes(Role.ADMIN)
 def post_team(caller: Caller, new: NewTeam) -> Team:
-    with _reassigning(caller) as connection:
+    with _changing(caller, moves_folders=bool(new.folders)) as connection:
         teams.add(connection, new.model_dump())
     return get_team(caller, new.name)
 
 
 @changes(Role.ADMIN)
 def patch_team(caller: Caller, name: str, change: TeamChange) -> Team:
-    with _reassigning(caller) as connection:
+    with _changing(caller, moves_folders=change.folders is not None) as connection:
         teams.get(connection, name)
         teams.change(connection, name, change.model_dump(exclude_none=True))
     return get_team(caller, name)
@@ -80,7 +80,7 @@ def patch_team(caller: Caller, name: str, change: TeamChange) -> Team:
 @changes(Role.ADMIN)
 def delete_team(caller: Caller, name: str) -> None:
     """It must own nothing."""
-    with _reassigning(caller) as connection:
+    with _changing(caller, moves_folders=True) as connection:
         teams.get(connection, name)
         teams.remove(connection, name)
         users.leave_team(connection, name)
@@ -96,12 +96,15 @@ def check_owner(caller: Caller, connection: Connection, team: str | None) -> Non
 
 
 @contextmanager
-def _reassigning(caller: Caller) -> Iterator[Connection]:
+def _changing(caller: Caller, *, moves_folders: bool) -> Iterator[Connection]:
+    """To find what a folder's move takes along, every DAG is read."""
     from rayflow_storage import catalog
 
     with caller.write(catalog.writing) as connection:
         users.take_turn(connection)
         yield connection
+        if not moves_folders:
+            return
         owners: dict[str, str] = {}
         for row in teams.every(connection):
             for folder in row.folders:

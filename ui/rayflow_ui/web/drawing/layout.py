@@ -66,14 +66,9 @@ class _Level:
 @lru_cache(maxsize=64)
 def arrange(items: tuple[Item, ...], edges: tuple[Edge, ...]) -> Drawing:
     levels = defaultdict[int | None, _Level](_Level)
-    lines: list[list[int]] = []  # From the outermost frame down to each item.
     for number, item in enumerate(items):
         levels[item.parent].members.append(number)
-        lines.append([*(() if item.parent is None else lines[item.parent]), number])
-    # An edge counts between those two boxes of one level that hold its ends.
-    lifted = {
-        edge: next((a, b) for a, b in zip(*map(lines.__getitem__, edge), strict=False) if a != b) for edge in edges
-    }
+    lifted = {edge: _lift(items, edge) for edge in edges}
     for pair in lifted.values():
         levels[items[pair[0]].parent].bends[pair] = []
     boxes = [Box(item.width, HEIGHT) for item in items]
@@ -101,6 +96,18 @@ def arrange(items: tuple[Item, ...], edges: tuple[Edge, ...]) -> Drawing:
         middles[source, target] = (stops[-2][0][1] + stops[-1][0][0]) / 2, (stops[-2][1] + end.middle) / 2
     heads = (f"M{boxes[each].x:.0f} {boxes[each].middle:.0f}l-7-4v8z" for each in sorted({end for _, end in edges}))
     return Drawing(round(width), round(height), boxes, paths, "".join(heads), middles)
+
+
+def _lift(items: Sequence[Item], edge: Edge) -> Edge:
+    """An edge counts between those two boxes of one level that hold its ends."""
+    source, target = edge
+    while (around_source := items[source].parent) != (around_target := items[target].parent):
+        # Of two frames, the later in the list cannot be around the other.
+        if around_source is not None and (around_target is None or around_source > around_target):
+            source = around_source
+        elif around_target is not None:
+            target = around_target
+    return source, target
 
 
 def _curves(stops: Sequence[tuple[tuple[float, float], float]]) -> Iterator[str]:

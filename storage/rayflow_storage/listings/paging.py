@@ -19,7 +19,6 @@ from sqlalchemy import (
     literal,
     literal_column,
     select,
-    tuple_,
 )
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -65,7 +64,8 @@ def fetch(
     order = ordering(page, orders, identity)
     paged = query.order_by(*order).limit(page.limit).offset(page.offset)
     if whole is not None:
-        paged = whole.where(tuple_(*identity).in_(paged.correlate(None))).order_by(*order)
+        keys = paged.subquery()  # A join, since SQLite would run it twice for an IN.
+        paged = whole.where(*(own == key for own, key in zip(identity, keys.c, strict=True))).order_by(*order)
     rows = connection.execute(paged).all()
     if len(rows) < page.limit and (rows or not page.offset):
         return rows, page.offset + len(rows)

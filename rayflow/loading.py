@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import marshal
 import os
 import re
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from functools import lru_cache
+from importlib.util import MAGIC_NUMBER, cache_from_source
 from pathlib import Path
 from traceback import TracebackException
 from types import CodeType, ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from rayflow import airflow_names, extensions
 from rayflow.documents import is_document
@@ -22,6 +25,7 @@ from rayflow.sdk.dag import DAG
 from rayflow.sdk.masking import redact
 
 MODULE_PREFIX = "rayflow_dag_"
+_WORTH_SHARING = 2000  # Bytes of source.
 
 
 class LoadError(DefinitionError):
@@ -38,7 +42,7 @@ class LoadedFile(NamedTuple):
 
 
 def load_file(path: Path, folder: Path, only: str | None = None, allowed: Collection[str] | None = None) -> LoadedFile:
-    """Execute the file afresh. With `only`, just that DAG is returned, unchecked: the parser has checked it.
+    """Execute the file afresh. With `only`, just that DAG is built, and unchecked: the parser has checked it.
 
     A YAML file may name only what is `allowed`, if that is given.
     """
@@ -58,7 +62,7 @@ def load_file(path: Path, folder: Path, only: str | None = None, allowed: Collec
 
                 registered += dags_in(file, root, only, allowed)
             else:
-                exec(_compile(file, Path(file).read_bytes()), vars(module))
+                exec(_code(file, Path(file).read_bytes(), is_shared=only is not None), vars(module))
         found = [*registered, *(value for value in vars(module).values() if issubclass(type(value), DAG))]
         dags = _by_id([dag for dag in found if only in (None, dag.dag_id)], file)
         dags = {dag_id: dag for dag_id, dag in dags.items() if extensions.apply(dag)}
@@ -80,8 +84,23 @@ def module_name(relative_path: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _compile(file: str, source: bytes) -> CodeType:
-    return compile(source, file, "exec", dont_inherit=True)
+def _code(file: str, source: bytes, *, is_shared: bool) -> CodeType:
+    """The workers of a node share a large file's bytecode. Python's own cache would take the source's age on trust."""
+    if not is_shared or len(source) < _WORTH_SHARING:
+        return compile(source, file, "exec", dont_inherit=True)
+    cache = Path(cache_from_source(file, optimization=f"rayflow{sys.flags.optimize}"))
+    key = hashlib.sha256(MAGIC_NUMBER + os.fsencode(file) + source).digest()
+    with suppress(OSError, EOFError, ValueError):
+        if (stored := cache.read_bytes()).startswith(key):
+            return cast(CodeType, marshal.loads(stored[len(key) :]))
+    code = compile(source, file, "exec", dont_inherit=True)
+    if not sys.dont_write_bytecode:
+        with suppress(OSError):
+            cache.parent.mkdir(exist_ok=True)
+            draft = cache.with_suffix(f".{os.getpid()}")
+            draft.write_bytes(key + marshal.dumps(code))
+            draft.replace(cache)
+    return code
 
 
 def _by_id(found: list[DAG], file: str) -> dict[str, DAG]:

@@ -22,6 +22,7 @@ class Building(threading.local):
     def __init__(self) -> None:
         self.file: str | None = None
         self.only: str | None = None
+        self.has_postponed = False  # Some of the tasks of other DAGs than that one.
         self.registered: list[DAG] = []
         self.dags: list[DAG] = []
         self.groups: list[TaskGroup] = []

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from rayflow.exceptions import AirflowConfigException
@@ -38,6 +39,7 @@ _AIRFLOWS_OWN = frozenset(
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
+@lru_cache(maxsize=256)
 def _variable(section: str, key: str) -> str:
     return f"AIRFLOW__{section.replace('.', '_')}__{key}".upper()
 

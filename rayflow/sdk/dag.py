@@ -19,6 +19,7 @@ from rayflow.sdk.configuration import conf
 from rayflow.sdk.graph import topological_order
 from rayflow.sdk.node import TaskNode
 from rayflow.sdk.params import DagParam, ParamsDict
+from rayflow.sdk.postponing import Contents, Postponed
 from rayflow.sdk.resources import read_requests
 from rayflow.sdk.settings import callables, duration, refused, whole_number
 from rayflow.sdk.task_group import TaskGroup
@@ -42,6 +43,10 @@ _REFUSED = {
 
 class DAG:
     """Tasks, their edges and a schedule. Workers build it anew for each run, so what can wait is left to `validate`."""
+
+    _behind: Postponed | None = None
+    if not TYPE_CHECKING:
+        task_dict = Contents()
 
     def __init__(
         self,
@@ -161,6 +166,11 @@ class DAG:
         building.dags.pop()
         if self.auto_register and building.file is not None:
             building.registered.append(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._behind:
+            self._behind.catch_up()
+        return vars(self)
 
     def __repr__(self) -> str:
         return f"<DAG: {self.dag_id}>"

@@ -216,6 +216,13 @@ class Task:
         return self._finish(DecoratedMappedOperator(self.operator_class, arguments, expand_input, strict=strict))
 
     def _finish(self, node: TaskNode) -> PlainXComArg:
+        if steps := node._postponed():
+            steps.add(self._mark, node)
+        else:
+            self._mark(node)
+        return PlainXComArg(node)
+
+    def _mark(self, node: TaskNode) -> None:
         if self.is_setup:
             node.as_setup()
         if self.is_teardown:
@@ -226,7 +233,6 @@ class Task:
             node.on_failure_fail_dagrun = True
         if self.function.__doc__ and not (node.doc_md or node.doc or node.doc_json or node.doc_yaml or node.doc_rst):
             node.doc_md = _cleandoc(self.function.__doc__)
-        return PlainXComArg(node)
 
 
 TaskDecorator = Callable[..., Any]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rayflow.sdk.building import building
 from rayflow.sdk.params import ParamsDict
+from rayflow.sdk.postponing import postpone
 from rayflow.sdk.signatures import parameters_of
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
         defaults = kwargs.get("default_args")
         if type(defaults) is not MergedDefaults:
             defaults = place_task(kwargs)
+            if building.only is not None and type(self).__init__ is __init__ and postpone(self, kwargs):
+                return
         if defaults:
             for name in names.intersection(defaults):
                 kwargs.setdefault(name, defaults[name])

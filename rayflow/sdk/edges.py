@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from rayflow.sdk.building import building
+
 if TYPE_CHECKING:
     from rayflow.sdk.node import TaskNode
+    from rayflow.sdk.postponing import Postponed
 
 Other = TypeVar("Other", bound="DependencyMixin | Sequence[DependencyMixin]")
 
@@ -35,6 +38,10 @@ class DependencyMixin:
         """Put this after `tasks`."""
         for root in self.roots:
             root._link_after(tasks, label)
+
+    def _postponed(self) -> Postponed | None:
+        """The steps that will make its task, if that has been put off."""
+        return None
 
     def __rshift__(self, other: Other) -> Other:
         self.set_downstream(other)
@@ -80,9 +87,13 @@ def Label(label: str) -> EdgeModifier:
 
 
 def connect(upstream: Linkable, downstream: Linkable, label: EdgeModifier | None = None) -> None:
-    after = _nodes(downstream)
+    before, after = _nodes(upstream), _nodes(downstream)
+    if building.has_postponed and label is None:
+        postponed = {node._postponed() for node in (*before, *after)}
+        if len(postponed) == 1 and (steps := postponed.pop()):
+            return steps.add(connect, tuple(before), tuple(after))
     tails: list[TaskNode] = []
-    for node in _nodes(upstream):
+    for node in before:
         if isinstance(node, EdgeModifier):
             node._precede(after)
         else:

@@ -13,6 +13,7 @@ from rayflow.sdk.edges import DependencyMixin, EdgeModifier
 from rayflow.sdk.expansion import ExpandArguments, ExpandInput, ExpandKwargs, MappedArgument
 from rayflow.sdk.mapped import refuse_repeats
 from rayflow.sdk.node import TaskNode
+from rayflow.sdk.postponing import Contents
 from rayflow.sdk.signatures import parameters_of
 from rayflow.sdk.types import NOTSET, validate_key
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 class TaskGroup(DependencyMixin):
     """Tasks that are shown and linked as one. Each DAG has a root group, whose id is None."""
+
+    if not TYPE_CHECKING:
+        children = Contents()
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+from functools import lru_cache
 from typing import Any, cast, overload
 
 import pendulum
@@ -48,7 +49,15 @@ def coerce_datetime(v: dt.datetime, tz: dt.tzinfo | None = None) -> DateTime: ..
 def coerce_datetime(v: dt.datetime | None, tz: dt.tzinfo | None = None) -> DateTime | None:
     if v is None:
         return None
-    return pendulum.instance(v if v.tzinfo else make_aware(v, tz))
+    if v.tzinfo:
+        return pendulum.instance(v)
+    zone = tz or default_timezone()
+    return _in_utc(v) if zone is utc else pendulum.instance(make_aware(v, zone))
+
+
+@lru_cache(maxsize=1024)  # pendulum takes longer over this than all else in making a DAG.
+def _in_utc(naive: dt.datetime) -> DateTime:
+    return pendulum.instance(make_aware(naive, utc))
 
 
 @overload

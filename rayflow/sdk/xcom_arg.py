@@ -14,6 +14,7 @@ from rayflow.sdk.types import NOTSET, XCOM_RETURN_KEY, Resolvable
 if TYPE_CHECKING:
     from rayflow.sdk.context import Context
     from rayflow.sdk.node import TaskNode
+    from rayflow.sdk.postponing import Postponed
 
 
 class XComArg(Resolvable, DependencyMixin, OpensScope):
@@ -79,6 +80,9 @@ class PlainXComArg(XComArg):
         """A template, so that an output works inside an f-string."""
         arguments = f"task_ids={self.operator.task_id!r}, dag_id={self.operator.dag_id!r}, key={self.key!r}"
         return f"{{{{ task_instance.xcom_pull({arguments}) }}}}"
+
+    def _postponed(self) -> Postponed | None:
+        return self.operator._postponed()
 
     def as_setup(self) -> Self:
         self.operator.as_setup()

@@ -18,7 +18,8 @@ from pendulum import DateTime
 
 from rayflow.timetables.base import in_utc
 
-_LONGEST_CLOCK_CHANGE = 3 * 3600
+_HOUR = 3600
+_LONGEST_CLOCK_CHANGE = 3 * _HOUR
 
 
 class NeverFires(ValueError):
@@ -34,11 +35,11 @@ def parse(expression: str) -> croniter:
 
 
 def after(expression: str, zone: tzinfo, moment: datetime) -> DateTime:
-    return _found(expression, _nearest(expression, zone, math.floor(moment.timestamp()), 1))
+    return _found(expression, _tick(expression, zone, math.floor(moment.timestamp()), 1))
 
 
 def before(expression: str, zone: tzinfo, moment: datetime) -> DateTime:
-    return _found(expression, _nearest(expression, zone, math.ceil(moment.timestamp()), -1))
+    return _found(expression, _tick(expression, zone, math.ceil(moment.timestamp()), -1))
 
 
 def _found(expression: str, moment: DateTime | None) -> DateTime:
@@ -47,7 +48,16 @@ def _found(expression: str, moment: DateTime | None) -> DateTime:
     return moment
 
 
-# Many DAGs share an expression and ask about the same second.
+def _tick(expression: str, zone: tzinfo, second: int, direction: int) -> DateTime | None:
+    """Many DAGs share an expression. What is nearest to the edge of the hour mostly answers for all of that hour."""
+    around = (second - 2 * _LONGEST_CLOCK_CHANGE, second + 2 * _LONGEST_CLOCK_CHANGE)
+    if len({datetime.fromtimestamp(probe, zone).utcoffset() for probe in around}) == 1:
+        tick = _nearest(expression, zone, second * direction // _HOUR * _HOUR * direction, direction)
+        if tick is None or (tick.timestamp() - second) * direction > 0:
+            return tick
+    return _nearest(expression, zone, second, direction)
+
+
 @lru_cache(maxsize=65536)
 def _nearest(expression: str, zone: tzinfo, second: int, direction: int) -> DateTime | None:
     cron = parse(expression)

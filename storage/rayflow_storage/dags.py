@@ -60,6 +60,8 @@ def get(connection: Connection, dag_id: str) -> Dag:
 
 
 def get_many(connection: Connection, dag_ids: Collection[str]) -> list[Dag]:
+    if len(dag_ids) == 1:  # SQLAlchemy writes the text of the other query anew each time.
+        return list(_dags(connection.execute(_ONE, {"dag_id": next(iter(dag_ids))})))
     return list(_dags(connection.execute(_SOME, {"dag_ids": list(dag_ids)})))
 
 
@@ -84,6 +86,13 @@ _SPEC = select(spec.c.json).where(spec.c.digest == bindparam("digest"))
 
 def get_spec(connection: Connection, digest: str) -> DagSpec:
     return DagSpec.model_validate_json(connection.execute(_SPEC, {"digest": digest}).scalar_one())
+
+
+_SPECS = select(spec).where(spec.c.digest.in_(bindparam("digests", expanding=True)))
+
+
+def spec_texts(connection: Connection, digests: Collection[str]) -> dict[str, str]:
+    return dict(connection.execute(_SPECS, {"digests": list(digests)}).all())
 
 
 def timetable(connection: Connection, partitions: Collection[int]) -> Iterator[tuple[str, datetime | None, bool]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, func, select, update
+from sqlalchemy import Connection, Select, bindparam, func, select, union_all, update
 
 from rayflow.errors import NotFound
 from rayflow.protocol.requests import FindRuns
@@ -97,6 +97,18 @@ def in_the_way(connection: Connection, dag_id: str, run_id: str, logical_date: d
     if found is None and logical_date is not None:
         found = next(fetch(connection, _BY_DATE, dag_id=dag_id, logical_date=logical_date), None)
     return found
+
+
+_AMONG = select(run.c.dag_id).where(run.c.dag_id.in_(bindparam("dag_ids", expanding=True)))
+_WITH_EITHER = union_all(
+    _AMONG.where(run.c.run_id == bindparam("run_id")), _AMONG.where(run.c.logical_date == bindparam("logical_date"))
+)
+
+
+def having(connection: Connection, dag_ids: Collection[str], run_id: str, logical_date: datetime) -> set[str]:
+    """Those of these DAGs that have a run with this id or this logical date."""
+    wanted = {"dag_ids": list(dag_ids), "run_id": run_id, "logical_date": logical_date}
+    return set(connection.scalars(_WITH_EITHER, wanted))
 
 
 def unfinished(connection: Connection, partitions: Collection[int]) -> Iterator[RunRow]:

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable, Collection, Container
 from datetime import UTC, datetime
-from functools import lru_cache
 
 from sqlalchemy import Connection
 
@@ -11,13 +10,12 @@ from rayflow.protocol.requests import Request
 from rayflow.rules.graph import Graph
 from rayflow.rules.partitions import PARTITIONS, partitions_of, shard_of
 from rayflow.settings import Settings
+from rayflow_actors.shard.graphs import Graphs
 from rayflow_actors.shard.timers import Timers
 from rayflow_actors.wire import Call
 from rayflow_storage import dags, runs
 from rayflow_storage.batch import Batch
 from rayflow_storage.leases import Lease
-
-_CACHED_GRAPHS = 2048
 
 
 class Desk:
@@ -41,7 +39,7 @@ class Desk:
         self.timers = Timers()
         self.batch = Batch()
         self.to_review: dict[str, None] = {}  # DAGs that may be able to create or start a run.
-        self.graph = lru_cache(_CACHED_GRAPHS)(lambda digest: Graph(dags.get_spec(connection, digest)))
+        self._graphs = Graphs(connection)
         self._send = send
         self._after_commit: list[Callable[[], None]] = []
         self._dags: dict[str, dags.Dag] = {}
@@ -54,6 +52,15 @@ class Desk:
         """A number that no shard has used, and greater than any before it here."""
         self._last_tick = max(self._last_tick + 1, int(now().timestamp() * 1_000_000))
         return self._last_tick * PARTITIONS + self.shard
+
+    @property
+    def dags_at_hand(self) -> Collection[dags.Dag]:
+        """Those that this turn has read. What is asked about one will soon be asked about the others."""
+        return self._dags.values()
+
+    def graph(self, digest: str) -> Graph:
+        """Whoever uses its nodes must hold on to the graph itself."""
+        return self._graphs.get(digest, (dag.version.spec_digest for dag in self._dags.values()))
 
     def dag(self, dag_id: str) -> dags.Dag:
         """A DAG's row, with this turn's changes."""

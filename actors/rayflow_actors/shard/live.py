@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from rayflow.protocol.work import Code, RunInfo
+from rayflow.rules.graph import Graph
 from rayflow.rules.instances import Instance, MapPath
 from rayflow.rules.pacing import LARGE, Pace
 from rayflow.rules.run import Run
@@ -22,6 +23,7 @@ class LiveDag:
     queued: dict[LiveRun, None] = field(default_factory=dict)
     running: dict[LiveRun, None] = field(default_factory=dict)
     backfilling: dict[LiveRun, None] = field(default_factory=dict)  # Those running that count against no DAG's limit.
+    waits_only_for_time: bool = False  # At its last review, no run's end could have let it create another.
 
 
 @dataclass(eq=False)
@@ -34,6 +36,7 @@ class LiveRun:
     notes: dict[Instance, tuple[str | None, str | None]] = field(default_factory=dict)
     # Instances that a clear has dropped while they ran. Whichever takes the place of one waits until it has exited.
     exiting: dict[tuple[str, MapPath], Instance] = field(default_factory=dict)
+    former_graphs: tuple[Graph, ...] = ()  # Those instances' nodes belong to these.
 
     @property
     def spec(self) -> DagSpec:

@@ -97,6 +97,8 @@ class Runs:
     def rework(self, live: LiveRun, graph: Graph, reworked: list[Instance], changes: Changes) -> None:
         """Go on with instances that have been changed by hand. A run that had ended is queued again."""
         row = live.row
+        if graph is not live.run.graph:
+            live.former_graphs += (live.run.graph,)
         live.run = self._rules(graph, reworked, changes)
         row.clear_number, row.error, row.remade = row.clear_number + 1, None, None
         if row.ended_at:
@@ -252,7 +254,8 @@ class Runs:
         if not live.dag.runs:
             del self.dags[live.row.dag_id]
         self._keep_ended(live)
-        self._desk.review_next_turn(live.row.dag_id)
+        if live.dag.runs or live.row.backfill_id or not live.dag.waits_only_for_time:
+            self._desk.review_next_turn(live.row.dag_id)
 
     def _call_back(self, live: LiveRun) -> None:
         failed = live.row.state is DagRunState.FAILED

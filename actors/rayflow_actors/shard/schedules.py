@@ -16,6 +16,7 @@ from rayflow_actors.shard.desk import Desk, now, storable
 from rayflow_actors.shard.jobs import Jobs
 from rayflow_actors.shard.runs import Runs
 from rayflow_storage import asset_events, dags
+from rayflow_storage import runs as stored_runs
 from rayflow_storage.asset_events import Delivery
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class Schedules:
         self._jobs = jobs
         self._asked: dict[str, int] = {}  # DAGs whose own timetable is being asked, and in which version.
         self._resting: dict[str, int] = {}  # Likewise, those whose timetable has just given no run.
+        self._free: dict[tuple[str, RunPlan], bool] = {}  # As far as the database knows. For one turn.
         self._on_time: Callable[[str], None] = desk.to_review.setdefault
 
     def load(self) -> None:
@@ -38,11 +40,18 @@ class Schedules:
         for dag_id, due, has_changed in dags.timetable(desk.connection, desk.partitions):
             if has_changed:
                 desk.to_review[dag_id] = None
-            else:
+            elif not desk.timers.is_set(dag_id, due):  # Most are, when the parser starts.
                 desk.timers.set(dag_id, due, self._on_time)
 
     def review(self, dag: dags.Dag, spec: DagSpec) -> None:
         """Create the DAG's next run, if it is due and there is room. One a turn, so catching up holds up nothing."""
+        self._review(dag, spec)
+        if live := self._runs.dags.get(dag.dag_id):
+            has_timer = dag.next is None or self._desk.timers.is_set(dag.dag_id, dag.next.run_after)
+            is_planned = has_timer and dag.planned_version_id == dag.version.id
+            live.waits_only_for_time = is_planned and spec.schedule.assets is None and spec.schedule.kind != _CONTINUOUS
+
+    def _review(self, dag: dags.Dag, spec: DagSpec) -> None:
         self._desk.timers.cancel(dag.dag_id)
         if dag.is_stale:
             return
@@ -79,7 +88,7 @@ class Schedules:
             latest = next_run(spec.schedule, dag.last, now())
             plan = latest if latest and plan.run_after < latest.run_after <= now() else plan
         run_id = f"scheduled__{plan.run_after.isoformat()}"
-        if self._runs.in_the_way(dag.dag_id, run_id, plan.logical_date) is None:
+        if self._is_free(dag.dag_id, run_id, plan):
             self._create(
                 dag,
                 deliveries,
@@ -91,6 +100,7 @@ class Schedules:
                 data_interval_end=plan.data_interval_end,
                 triggered_by="timetable",
             )
+            del self._desk.to_review[dag.dag_id]  # The rest of this review starts it.
         dag.last, dag.next, dag.planned_version_id = plan, None, None
         if spec.schedule.kind == _CONTINUOUS:
             dags.save_plan(self._desk.batch, dag)
@@ -100,6 +110,18 @@ class Schedules:
             self._desk.timers.set(dag.dag_id, dag.next.run_after, self._on_time)
         else:
             self._desk.review_next_turn(dag.dag_id)
+
+    def _is_free(self, dag_id: str, run_id: str, plan: RunPlan) -> bool:
+        """Whether no run is in the way. One query answers for all of this turn's DAGs that are due together."""
+        desk = self._desk
+        if (dag_id, plan) not in self._free:
+            together = {dag_id, *(other.dag_id for other in desk.dags_at_hand if other.next == plan)}
+            taken = stored_runs.having(desk.connection, together, run_id, plan.logical_date)
+            self._free |= {(each, plan): each not in taken for each in together}
+            desk.after_commit(self._free.clear)
+        if self._runs.has_uncommitted(dag_id):
+            return self._runs.in_the_way(dag_id, run_id, plan.logical_date) is None
+        return self._free[dag_id, plan]
 
     def _run_on_assets(self, dag: dags.Dag, deliveries: list[Delivery]) -> None:
         moment = now()

@@ -27,6 +27,10 @@ class Timers:
         if key not in self._entries:
             self.set(key, when, action)
 
+    def is_set(self, key: Hashable, when: datetime | None) -> bool:
+        entry = self._entries.get(key)
+        return entry is not None and when is not None and entry[0] == when.timestamp()
+
     def cancel(self, key: Hashable) -> None:
         if entry := self._entries.pop(key, None):
             entry[2:] = None, None

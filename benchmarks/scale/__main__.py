@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import traceback
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -45,6 +46,7 @@ def main(
     """Measure one large installation on PostgreSQL, in the given phases or in all.
 
     Each prints its table as it ends, and saves it as scale-PHASE.md and .json. A new installation begins with `parse`.
+    One that fails or is interrupted saves what it has.
     The full size takes some GB under TMPDIR or --keep, which must be on a real disk. Keep the machine quiet.
     """
     unwind_on_sigterm()
@@ -69,9 +71,17 @@ def main(
             (root / "fleet.json").write_text(json.dumps(asdict(fleet)))
         else:
             site.finish_leftovers()
-        for name in phases or PHASES:
-            if name != "parse":
+        failed = []
+        for name in (name for name in phases or PHASES if name != "parse"):
+            try:
                 _run(name, site, plan, out)
+            except Exception:  # The other phases are still worth having.
+                traceback.print_exc()
+                failed.append(name)
+                site.stop()
+                site.finish_leftovers()
+        if failed:
+            raise click.ClickException(f"Cut short: {', '.join(failed)}.")
 
 
 def _new_fleet(root: Path, dags: int | None, files: int | None) -> Fleet:
@@ -93,8 +103,19 @@ def _kept_fleet(root: Path, dags: int | None, files: int | None, phases: tuple[s
 
 
 def _run(name: str, site: Installation, plan: Plan, out: Path) -> None:
-    lines = list(PHASES[name](site, plan))
+    lines: list[Line] = []
     set_up = f"{plan.fleet.dags:,} DAGs in {plan.fleet.files:,} files. {describe(describe_hardware(), site.versions)}"
+    try:
+        lines.extend(PHASES[name](site, plan))  # It keeps those that came before an error.
+    except BaseException as error:
+        set_up = f"Cut short by {error!r:.200}. {set_up}"
+        raise
+    finally:
+        _save(name, lines, set_up, plan, out)
+    site.stop()
+
+
+def _save(name: str, lines: list[Line], set_up: str, plan: Plan, out: Path) -> None:
     # The targets hold for the full size alone.
     is_full = plan.fleet == _FULL and {"due": plan.due == _FULL_DUE, "day": plan.tasks == _FULL_TASKS}.get(name, True)
     text = f"{table([name, 'Measured', 'Must reach', 'Goal'], (_row(line, is_full) for line in lines))}\n\n{set_up}\n"
@@ -102,7 +123,6 @@ def _run(name: str, site: Installation, plan: Plan, out: Path) -> None:
     (out / f"scale-{name}.md").write_text(text)
     everything = {"set_up": set_up, "lines": [asdict(line) for line in lines]}
     (out / f"scale-{name}.json").write_text(json.dumps(everything, indent=1))
-    site.stop()
 
 
 def _row(line: Line, is_judged: bool) -> list[str]:

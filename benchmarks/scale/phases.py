@@ -52,7 +52,7 @@ def parse(site: Installation, plan: Plan) -> Iterator[Line]:
             raise RuntimeError(site.ask(select(import_error.c.traceback).limit(1)))
         return progress.reaches(site.count(dag) - len(site.flows))
 
-    until(is_parsed, PATIENCE, "every DAG", every=1)
+    yield from progress.noted(lambda: until(is_parsed, PATIENCE, "every DAG", every=2))
     site.wait_for_plans()
     yield Line("From the start until every DAG is parsed and has its next run, s", _since(site.started_at), 600, 180)
     yield from _memory(site)
@@ -134,13 +134,20 @@ def day(site: Installation, plan: Plan) -> Iterator[Line]:
     site.start()
     site.come_to_rest()
 
-    progress, released = _Progress("tasks", sum(batches.values())), 0
+    released = sum(batches.values())
+    progress = _Progress("tasks", released)
+
+    def work_through() -> None:
+        so_far = 0
+        for tag, size in batches.items():
+            _wait_for_marks(site, progress, so_far - max(size, _LEAST_BACKLOG))
+            which = {"tags": tag, "limit": 1}
+            checked(site.rest.api.patch("/api/v2/dags", params=which, json={"is_paused": False}, timeout=_STALL))
+            so_far += size
+        _wait_for_marks(site, progress, released)
+
     before, own, start = usage.cpu_by_part(site.parts()), time.process_time(), time.time()
-    for tag, size in batches.items():
-        _wait_for_marks(site, progress, released - max(size, _LEAST_BACKLOG))
-        checked(site.rest.api.patch("/api/v2/dags", params={"tags": tag, "limit": 1}, json={"is_paused": False}))
-        released += size
-    _wait_for_marks(site, progress, released)
+    yield from progress.noted(work_through)
     cpu = {**usage.cpu_since(before, site.parts()), "The benchmark itself": time.process_time() - own}
 
     ends = [start, *sorted(mark.end for mark in _checked_marks(site, numbers, when).values())]
@@ -167,9 +174,22 @@ class _Progress:
     def __init__(self, what: str, total: int) -> None:
         self._what, self.total, self._count = what, total, 0
         self._start = self._moved_at = time.time()
+        self._tenths: list[Line] = []
+
+    def noted(self, work: Callable[[], object]) -> Iterator[Line]:
+        """Do the work. Only if it is cut short, say how far it came."""
+        try:
+            work()
+        except BaseException:
+            yield from (*self._tenths, self._so_far(self._count))
+            raise
+
+    def _so_far(self, count: int) -> Line:
+        return Line(f"{count:,} of {self.total:,} {self._what}, s", _since(self._start))
 
     def reaches(self, count: int, wanted: int | None = None) -> bool:
         if 10 * count // self.total > 10 * self._count // self.total:
+            self._tenths.append(self._so_far(count))
             click.echo(f"{count:,} of {self.total:,} {self._what} after {_since(self._start):.0f} s", err=True)
         if count > self._count:
             self._count, self._moved_at = count, time.time()

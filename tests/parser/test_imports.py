@@ -53,6 +53,36 @@ def test_each_bad_file_gets_one_error_with_its_line_and_the_others_go_on(project
     until(lambda: has_ended(int((tmp_path / "pid").read_text())), what="the hanging file's child to end")
 
 
+def test_files_of_a_backlog_share_a_process_only_while_it_stays_as_new(project):
+    project.write("helper.py", "seen = []")
+    spoilers = [
+        "os.environ['SPOILT'] = '1'",
+        "os.SPOILT = True",
+        "sys.path.append('SPOILT')",
+        "sys.meta_path.append(importlib.machinery.PathFinder)",
+        "sys.modules['SPOILT'] = os",
+        "import yaml",
+        "threading.Thread(target=time.sleep, args=[9], daemon=True).start()",
+        "os._exit(3)",
+    ]
+    head = "import helper, importlib.machinery, os, sys, threading, time; helper.seen.append(1)"
+    state = "helper.seen, 'SPOILT' in [*os.environ, *dir(os), *sys.path, *sys.modules], len(sys.meta_path)"
+    look = f"{head}; state = repr([{state}, 'yaml' in sys.modules, threading.active_count()])"
+    spoiling = {5 * (1 + at): text for at, text in enumerate(spoilers)}
+    arguments = "description=state, doc_md=str(os.getpid())"
+    paths = [
+        project.write_dag(f"dag_{n}.py", before=f"{look}; {spoiling.get(n, '')}", arguments=arguments)
+        for n in range(150)
+    ]
+
+    found = results(project, *paths)
+
+    assert "exit code 3" in found.pop("dag_40.py").errors[0].message
+    assert len({each.specs[0].description for each in found.values()}) == 1
+    assert all(each.inputs.keys() == {file, "helper.py"} for file, each in found.items())
+    assert len({each.specs[0].doc_md for each in found.values()}) < len(found)
+
+
 def test_files_that_wait_do_not_hold_up_the_next(project, tmp_path):
     wait = f"import os, time\nwhile not os.path.exists(r'{tmp_path}/go'): time.sleep(0.05)"
     paths = [project.write_dag(f"waits{number}.py", before=wait) for number in range(18)]

@@ -1,11 +1,14 @@
-"""Imports one DAG file, in a process that ends with it."""
+"""Imports DAG files, in a process that ends with the first that leaves a trace in it."""
 
+import contextvars
 import faulthandler
 import os
 import re
 import signal
+import socket
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 from typing import NoReturn
@@ -25,11 +28,13 @@ from rayflow.sdk.masking import redact
 from rayflow.timetables import planning
 from rayflow_actors.parser.messages import Job, Outcome, Preview, Problem, Read, Report, storable
 from rayflow_actors.parser.reads import Reads
+from rayflow_actors.parser.traces import Traces
 from rayflow_actors.wire import Line
 from rayflow_storage.indexing import check_keys
 
 _NICENESS = 10
 _MAX_TEXT = 20_000
+_LIFE = 1  # CPU seconds after which a process takes no further file.
 _decode = msgspec.json.Decoder(Read | Outcome).decode
 
 
@@ -38,6 +43,10 @@ class _ParentLink:
         self._job = job
         self._lines: dict[tuple[int, int], Line] = {}  # The file may fork, or start threads.
 
+    @property
+    def was_used(self) -> bool:
+        return bool(self._lines)
+
     def call(self, request: Request[Reply], /) -> Reply:
         me = os.getpid(), threading.get_ident()
         if me not in self._lines or not self._lines[me].is_open:
@@ -45,8 +54,11 @@ class _ParentLink:
         return self._lines[me].call(request, self._job.file)
 
 
-def run(job: Job, results: int, stacks: int) -> NoReturn:
-    """Write what the import reads and gives to `results`. If it hangs, crashes or exits, say where in `stacks`."""
+def run(job: Job, results: int, stacks: int, line: socket.socket) -> NoReturn:
+    """Write what the import reads and gives to `results`. If it hangs, crashes or exits, say where in `stacks`.
+
+    If it can take another job, it sends its CPU seconds so far on `line`, and waits there.
+    """
     me, leave = os.getpid(), os._exit
 
     def tell(message: Read | Outcome) -> None:
@@ -63,13 +75,21 @@ def run(job: Job, results: int, stacks: int) -> NoReturn:
             os.nice(_NICENESS)
         os._exit = exit_with_stack
         faulthandler.enable(stacks, all_threads=False)
-        faulthandler.dump_traceback_later(job.timeout, file=stacks, exit=True)
         sys.dont_write_bytecode = True
-        reads = Reads(job.folder, tell)
-        reads.note(job.file)
-        outcome = _outcome(job)
-        reads.finish()
-        tell(outcome)
+        reads, jobs = Reads(job.folder, tell), line.makefile("rb")
+        while True:
+            faulthandler.dump_traceback_later(job.timeout, file=stacks, exit=True)
+            traces, link = Traces(job.folder) if job.may_share else None, _ParentLink(job)
+            swap_process_link(link)
+            reads.begin(job.file)
+            outcome = contextvars.copy_context().run(_outcome, job)
+            reads.finish()
+            tell(outcome)
+            is_spent = outcome.problems or link.was_used or os.getpid() != me or time.process_time() > _LIFE
+            if is_spent or traces is None or not traces.wipe():
+                break
+            line.sendall(str(time.process_time()).encode())
+            job = msgspec.json.decode(jobs.readline(), type=Job)
     finally:
         leave(0)
 
@@ -77,7 +97,6 @@ def run(job: Job, results: int, stacks: int) -> NoReturn:
 def _outcome(job: Job) -> Outcome:
     path = os.path.join(job.folder, job.file)
     try:
-        swap_process_link(_ParentLink(job))
         dags = load_file(Path(path), Path(job.folder), allowed=job.allowed).dags
         specs = [to_spec(dag) for dag in dags.values()]
         if job.preview:

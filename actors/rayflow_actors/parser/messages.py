@@ -24,6 +24,7 @@ class Job(Message, frozen=True, kw_only=True, tag=True):
     queues: tuple[str, ...]
     background: bool
     lookups: tuple[str, str]  # The address and the secret of whoever has the variables and connections.
+    may_share: bool = False  # It is one of many, and may have a process in which others have left no trace.
     preview: Preview | None = None
     allowed: list[str] | None = None  # What a YAML file may name, if its team has a list.
 

@@ -26,6 +26,8 @@ from rayflow_actors.parser.lookups import Lookups
 from rayflow_actors.parser.messages import Job, Outcome, Preview, Problem, Report, Started
 
 _MAX_CHILDREN = 32
+_MAX_UNTAKEN = 256  # Imports that may be under way, or done and not yet asked for.
+_WORTH_SHARING = 50  # Files that wait.
 _PATIENCE = 0.2  # Seconds after which a child that uses no CPU gives up its turn.
 _CPU_PATIENCE = 3  # CPU seconds after which any child does.
 _ORDER_PATIENCE = 1  # Seconds for which a file's result waits for those of the files before it.
@@ -55,7 +57,10 @@ class _Import:
 
 
 class Pool:
-    """For one thread. `news` is set whenever `results` has something to do."""
+    """For one thread. `news` is set whenever `results` has something to do.
+
+    While that thread stores results, the one that listens to the fork server keeps the children busy.
+    """
 
     def __init__(
         self,
@@ -68,6 +73,7 @@ class Pool:
     ) -> None:
         self._allowed = allowed
         self.news = threading.Event()
+        self._lock = threading.Lock()
         self._folder = folder
         self._settings = settings
         self._background = background
@@ -82,10 +88,12 @@ class Pool:
         self._lookups = Lookups(origin or folder, settings)
 
     def __len__(self) -> int:
-        return len(self._waiting) + len(self._imports)
+        with self._lock:
+            return len(self._waiting) + len(self._imports)
 
     def __contains__(self, file: str) -> bool:
-        return file in self._waiting or file in self._imports
+        with self._lock:
+            return file in self._waiting or file in self._imports
 
     @property
     def has_backlog(self) -> bool:
@@ -93,38 +101,40 @@ class Pool:
 
     def submit(self, file: str, *, urgent: bool = False, preview: Preview | None = None) -> None:
         """An urgent file does not wait for a turn. An earlier import of the same file gives no result."""
-        replaced = self._imports.pop(file, None)
-        if replaced:
-            self._by_number.pop(replaced.job.number, None)
-        if replaced or (urgent and len(self._by_number) < _MAX_CHILDREN):
-            self._waiting.pop(file, None)
-            self._start(file, preview, urgent)
-        else:
-            self._waiting[file] = preview
-            if urgent:
-                self._waiting.move_to_end(file, last=False)
+        with self._lock:
+            replaced = self._imports.pop(file, None)
+            was_running = replaced and self._by_number.pop(replaced.job.number, None)
+            if was_running or (urgent and len(self._by_number) < _MAX_CHILDREN):
+                self._waiting.pop(file, None)
+                self._start(file, preview, urgent)
+            else:
+                self._waiting[file] = preview
+                if urgent or replaced:
+                    self._waiting.move_to_end(file, last=False)
 
     def wait(self, timeout: float = _PATIENCE) -> None:
-        self._fill()
+        with self._lock:
+            self._fill()
         self.news.wait(min(timeout, _PATIENCE) if self else timeout)
         self.news.clear()
 
     def results(self) -> list[ParsedFile]:
         """In the order of submission as far as that costs little, so that who gets a repeated DAG id is not chance."""
-        with suppress(Empty):
-            while True:
-                self._receive(self._messages.get_nowait())
-        self._fill()
         done, held_up, now = [], False, time.monotonic()
-        for file, work in list(self._imports.items()):
-            if work.report is None:
-                held_up |= not work.urgent and (work.pid is None or now - work.since < _ORDER_PATIENCE)
-            elif work.urgent or not held_up:
-                del self._imports[file]
-                done.append(_parsed(file, work.report))
-        return done
+        with self._lock:
+            self._receive_all()
+            for file, work in list(self._imports.items()):
+                if work.report is None:
+                    held_up |= not work.urgent and (work.pid is None or now - work.since < _ORDER_PATIENCE)
+                elif work.urgent or not held_up:
+                    del self._imports[file]
+                    done.append((file, work.report))
+            self._fill()
+        return list(itertools.starmap(_parsed, done))
 
     def close(self) -> None:
+        with self._lock:
+            self._waiting.clear()
         self._stop_server()
         self._lookups.close()
 
@@ -134,10 +144,14 @@ class Pool:
             self._server.stdin.close()
         self._server.wait()
 
-    def _fill(self) -> None:
+    def _fill(self, *, documents: bool = True) -> None:
+        """To start a document, the database must be asked what it may name."""
         if self._waiting:
             busy = sum(map(_holds_turn, self._by_number.values()))
-            for _ in range(min(self._turns - busy, _MAX_CHILDREN - len(self._by_number), len(self._waiting))):
+            room = min(_MAX_CHILDREN - len(self._by_number), _MAX_UNTAKEN - len(self._imports))
+            for _ in range(min(self._turns - busy, room, len(self._waiting))):
+                if not documents and is_document(next(iter(self._waiting))):
+                    break
                 self._start(*self._waiting.popitem(last=False), urgent=False)
 
     def _start(self, file: str, preview: Preview | None, urgent: bool) -> None:
@@ -149,6 +163,7 @@ class Pool:
             queues=tuple(sorted(self._settings.queues)),
             background=self._background,
             lookups=(self._lookups.address, self._lookups.secret),
+            may_share=len(self._waiting) >= _WORTH_SHARING and not (urgent or is_document(file)),
             preview=preview,
             allowed=self._allowed(file) if is_document(file) else None,
         )
@@ -159,6 +174,11 @@ class Pool:
         assert self._server.stdin
         with suppress(BrokenPipeError):  # The reader will tell of its death.
             self._server.stdin.write(msgspec.json.encode(job) + b"\n")
+
+    def _receive_all(self) -> None:
+        with suppress(Empty):
+            while True:
+                self._receive(self._messages.get_nowait())
 
     def _receive(self, message: Started | Report | None) -> None:
         if message is None:
@@ -185,6 +205,12 @@ class Pool:
         with server.stdout, open(server.stdout.fileno(), "rb", closefd=False) as lines, suppress(ValueError):
             for line in lines:
                 self._messages.put(_decode(line))
+                if self._lock.acquire(blocking=False):  # Whoever has it may be waiting for the server to read.
+                    try:
+                        self._receive_all()
+                        self._fill(documents=False)
+                    finally:
+                        self._lock.release()
                 self.news.set()
         self._messages.put(None)
         self.news.set()

@@ -23,7 +23,7 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 
 class Reads:
-    """For a process that imports one file and ends: an audit hook cannot be removed."""
+    """For a process that only imports files of one folder: an audit hook cannot be removed."""
 
     def __init__(self, folder: str, tell: Callable[[Read], None]) -> None:
         self._folder = folder
@@ -34,6 +34,11 @@ class Reads:
         self._stamps: dict[str, Stamp | None] = {}
         self._seen: set[str] = set()
         sys.addaudithook(self._hear)
+
+    def begin(self, file: str) -> None:
+        self._stamps.clear()
+        self._seen.clear()
+        self.note(file)
 
     def note(self, path: str) -> None:
         if path in self._seen:

@@ -3,7 +3,7 @@
 import heapq
 
 CPU_SHARE = 0.03  # Of one core.
-_OVERHEAD = 0.002  # CPU seconds that an import costs the other processes.
+_OVERHEAD = 0.006  # CPU seconds that an import costs the other processes.
 
 
 class Timer:

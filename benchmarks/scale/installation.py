@@ -18,10 +18,17 @@ from benchmarks.systems.rayflow import RayflowOnPostgres
 from rayflow_storage.database import Database
 from rayflow_storage.tables.dags import dag
 from rayflow_storage.tables.runs import run
+from tests.support.postgres import Postgres
 from tests.support.wait import until
 
 PATIENCE = 4 * 3600
 _BUSY = 0.25  # Of a core.
+
+
+class OwnPostgres(KeptPostgres):
+    """The installation is in its first database."""
+
+    url = Postgres.url  # type: ignore[assignment]
 
 
 class Small(RayflowOnPostgres):
@@ -32,10 +39,10 @@ class Small(RayflowOnPostgres):
 
 
 class Installation(Small):
-    def __init__(self, folder: Path, postgres: KeptPostgres) -> None:
+    def __init__(self, folder: Path, postgres: OwnPostgres) -> None:
         super().__init__(self.full_sizes)
         self._kept, self._postgres = folder, postgres
-        self.database = Database(postgres.url)
+        self.database = Database(self.new_postgres_database())
         self.started_at = self.start_seconds = 0.0
         self.versions["PostgreSQL"] = postgres.version()
 
@@ -48,7 +55,7 @@ class Installation(Small):
         return self._kept
 
     def new_postgres_database(self) -> str:
-        return self._postgres.url
+        return self._postgres.url("postgres")
 
     def launch(self, flows: Collection[str]) -> None:
         self.env["RAYFLOW_ADMIN_PASSWORD"] = self._postgres.password  # The same at every start.

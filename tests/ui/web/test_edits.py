@@ -7,7 +7,7 @@ from rayflow.errors import BadInput
 from rayflow_ui.web.editor import edits
 from rayflow_ui.web.editor.canvas import canvas_of
 from rayflow_ui.web.editor.fields import Field
-from rayflow_ui.web.editor.outline import Outline, to_yaml
+from rayflow_ui.web.editor.outline import Outline
 
 FACTORY = """
 default: {default_args: {warm: no}}
@@ -31,7 +31,7 @@ tasks:
 def changed(text, edit):
     outline = Outline(text, "d")
     edit(outline, outline.steps)
-    return Outline(to_yaml(outline.document), "d")
+    return Outline(reading.to_yaml(outline.document), "d")
 
 
 def wires(outline):

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from rayflow.documents import reading
 from rayflow.documents.faults import InvalidDocument, Path
 from rayflow.errors import BadInput
 from rayflow_ui.operations import palette, pipelines
@@ -15,7 +16,7 @@ from rayflow_ui.operations.base import Input, RawBody
 from rayflow_ui.operations.caller import Caller
 from rayflow_ui.web.editor import edits, fields
 from rayflow_ui.web.editor.canvas import Canvas, canvas_of
-from rayflow_ui.web.editor.outline import Outline, Step, to_yaml
+from rayflow_ui.web.editor.outline import Outline, Step
 from rayflow_ui.web.visit import checked
 
 # A comment, an anchor or a shared `default`. One inside a command makes the warning needless, and no worse.
@@ -63,7 +64,7 @@ class Draft:
         """Which an edit on the canvas would lose."""
         if self.outline is None or not _FORMATTING.search(self.text):
             return False
-        return self.text != to_yaml(self.outline.document)
+        return self.text != reading.to_yaml(self.outline.document)
 
     @cached_property
     def canvas(self) -> Canvas | None:
@@ -138,7 +139,7 @@ class Draft:
                 config = outline.document if chosen is None else edits.find(outline, chosen).config
                 edits.put(config, edit.path, self._value(tuple(edit.path), edit.value))
         is_same = repr(outline.document) == repr(self.outline.document)  # For ==, 1 is True.
-        return replace(self, text=self.text if is_same else to_yaml(outline.document), chosen=chosen), warning
+        return replace(self, text=self.text if is_same else reading.to_yaml(outline.document), chosen=chosen), warning
 
     def _value(self, path: tuple[str, ...], text: str) -> Any:
         if self.step and path == (self.step.keys.parent,):

@@ -8,7 +8,7 @@ from typing import Any
 
 from rayflow.documents import reading
 from rayflow.documents.faults import InvalidDocument
-from rayflow_ui.web.editor.outline import AIRFLOWS, Outline, Step, as_mapping, to_yaml
+from rayflow_ui.web.editor.outline import AIRFLOWS, Outline, Step, as_mapping
 
 Schema = Mapping[str, Any]
 Sections = dict[str, list["Field"]]  # By heading. The one with none is always open.
@@ -106,7 +106,7 @@ class Field:
         if isinstance(value, reading.Word) or (isinstance(value, str) and self.read(value) == value):
             return str(value)
         if isinstance(value, dict | list) and value:
-            return to_yaml(value).removesuffix("\n")
+            return reading.to_yaml(value).removesuffix("\n")
         return json.dumps(value, ensure_ascii=False)
 
 

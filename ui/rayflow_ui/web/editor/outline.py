@@ -1,10 +1,9 @@
 """The tasks and groups of a document that may have faults, and the places where they name each other."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 from rayflow.documents import layouts, reading
 from rayflow.documents.faults import Path
@@ -113,12 +112,6 @@ class Outline:
         return step.config
 
 
-def to_yaml(value: Any) -> str:
-    """An unquoted `yes` or `no` stays so, since in quotes it may mean something else."""
-    token = f"w{uuid4().hex}"
-    return reading.to_yaml(_copied(value, lambda word: token + word)).replace(token, "")
-
-
 def as_mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
@@ -148,10 +141,8 @@ def _marked(value: Any) -> Iterator[Mention]:
             yield from _marked(each)
 
 
-def _copied(value: Any, for_word: Callable[[str], str] = reading.Word) -> Any:
+def _copied(value: Any) -> Any:
     """Unlike `deepcopy`, it parts an alias from its anchor, so that an edit changes one place."""
     if isinstance(value, dict):
-        return {key: _copied(each, for_word) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_copied(each, for_word) for each in value]
-    return for_word(value) if isinstance(value, reading.Word) else value
+        return {key: _copied(each) for key, each in value.items()}
+    return [_copied(each) for each in value] if isinstance(value, list) else value

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from rayflow.errors import Conflict, NotFound
 from rayflow.settings import load_settings
 from rayflow_actors.commands import DagsChanged
-from rayflow_storage import catalog
+from rayflow_storage import catalog, tenancy
 from rayflow_storage.tables import metadata
 from rayflow_ui.backend import Backend
 from rayflow_ui.operations.cleaning import clean, delete_dag, delete_runs
@@ -160,3 +160,12 @@ def test_the_command_and_the_retention_setting_clean_a_local_home(home, tmp_path
         until(lambda: "past retention_days (runs: 1," in server.output)
         assert "apply_retention" in server.api.get("/api/v2/eventLogs").text
         assert os.listdir(home / "storage/xcoms") == [str(keys[2])]
+
+
+def test_storage_that_another_installation_uses_is_not_cleaned(site):
+    tenancy.announce(site.files, "another")
+    try:
+        with pytest.raises(Conflict, match="delete the file installations/another"):
+            clean(site, datetime.now(UTC))
+    finally:
+        site.files.remove("installations/another")

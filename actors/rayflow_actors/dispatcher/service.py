@@ -8,7 +8,7 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray import exceptions
@@ -73,6 +73,11 @@ class _Worker:
     has_begun: bool = False
 
 
+class _Room(NamedTuple):
+    obstacle: str | None  # Why the lane could not get a worker even if nothing else ran.
+    most: tuple[int, str] | None
+
+
 class Dispatcher:
     def __init__(self, site: cluster.Site) -> None:
         self.address = ""
@@ -91,6 +96,9 @@ class Dispatcher:
         self._strays = 0
         self.is_holding_back = False
         self._pools = PoolSlots(slots={}, teams={})
+        # What follows from the nodes and pools alone. With many pools, to work it out anew would be most of a round.
+        self._room: dict[Lane, _Room] = {}
+        self._limits = self._read_limits()
         self._tasks: set[asyncio.Task[None]] = set()
         self.wanted_by_ray: set[str] = set()
         self.changed = asyncio.Event()
@@ -116,6 +124,7 @@ class Dispatcher:
                 self.changed.set()
             case PoolSlots():
                 self._pools = request
+                self._limits, self._room = self._read_limits(), {}
                 self.changed.set()
             case Kill(worker_id=worker_id) if worker_id in self._workers:
                 owned = self._workers[worker_id].call
@@ -149,6 +158,7 @@ class Dispatcher:
 
     def _nodes_changed(self) -> None:
         shelf.max_bytes = self.nodes.store_bytes // 2  # Ray starts to spill objects to disk well before it is full.
+        self._room = {}
         for shard in self._shards:
             self._tell_capacity(shard)
         for worker in self._workers.values():
@@ -243,7 +253,7 @@ class Dispatcher:
         lanes = {claim: lane for (_, lane), claim in self._claims.items() if not slots.refusal(lane, *self._pool_rules)}
         lacking: Counter[Shape] = Counter()
         if any(claim.wanted > claim.held for claim in lanes):
-            for claim, count in slots.held_back(list(lanes), self._limits(), _MOST_BEACONS).items():
+            for claim, count in slots.held_back(list(lanes), self._limits, _MOST_BEACONS).items():
                 if not self.nodes.would_be_refused(needs := slots.node_needs(lanes[claim])):
                     lacking[tuple(needs.items())] += count
         return +lacking
@@ -254,17 +264,15 @@ class Dispatcher:
 
     def share_out(self) -> None:
         self._claims = {key: claim for key, claim in self._claims.items() if claim.wanted or claim.held}
-        nodes, obstacles = self.nodes.usable.values(), {}
+        self._room = {lane: self._room.get(lane) or self._room_for(lane) for _, lane in self._claims}
         for (_, lane), claim in self._claims.items():
-            obstacles[lane] = slots.impossible(lane, nodes, *self._pool_rules)
-            if obstacles[lane] and self.nodes.fault:
-                obstacles[lane] = f"{obstacles[lane]}; a node is not used because {self.nodes.fault}"
-            # What a lane cannot use must not be kept for it.
-            claim.most = (0, "room") if obstacles[lane] else placement.most(slots.node_needs(lane), nodes)
+            claim.most = self._room[lane].most
         shares = slots.share_out(list(self._claims.values()), self._capacity())
         in_the_way = self._launch_all(shares) | self._idle_and_wanted_by_ray()
         for (index, lane), claim in self._claims.items():
-            share, obstacle = shares[claim], obstacles[lane]
+            share, obstacle = shares[claim], self._room[lane].obstacle
+            if obstacle and self.nodes.fault:
+                obstacle = f"{obstacle}; a node is not used because {self.nodes.fault}"
             allowance = Allowance(
                 lane=lane,
                 workers=0 if obstacle else share.target if share.must_shrink else None,
@@ -272,7 +280,7 @@ class Dispatcher:
                 stuck=obstacle is not None and self._site.is_fixed,
             )
             shard = self._shards.get(index)
-            if shard and allowance != shard.allowances.get(lane, Allowance(lane=lane)):
+            if shard and allowance != (shard.allowances.get(lane) or Allowance(lane=lane)):
                 shard.allowances[lane] = allowance
                 shard.peer.tell(allowance)
         for index, shard in self._shards.items():
@@ -280,11 +288,17 @@ class Dispatcher:
                 shard.in_the_way = own
                 shard.peer.tell(Vacate(workers=own))
 
+    def _room_for(self, lane: Lane) -> _Room:
+        nodes = self.nodes.usable.values()
+        if obstacle := slots.impossible(lane, nodes, *self._pool_rules):
+            return _Room(obstacle, (0, "room"))  # What a lane cannot use must not be kept for it.
+        return _Room(None, placement.most(slots.node_needs(lane), nodes))
+
     def _launch_all(self, shares: dict[slots.Claim, slots.Share]) -> set[str]:
         """Start the workers that are due and fit somewhere. Returns those that must go so that the rest can."""
         due = [(key, claim) for key, claim in self._claims.items() if shares[claim].launch and key[0] in self._shards]
         if self._strays or (self._unheard and time.monotonic() < self._roll_call_ends):
-            limited = self._limits().keys() - {slots.QUEUE + name for name in OWN_LIMITS}
+            limited = self._limits.keys() - {slots.QUEUE + name for name in OWN_LIMITS}
             count, due = len(due), [(key, claim) for key, claim in due if limited.isdisjoint(claim.needs)]
             self.is_holding_back = len(due) < count
         else:
@@ -317,7 +331,7 @@ class Dispatcher:
         workers = self._workers.items() if wanted else ()
         return {worker_id for worker_id, one in workers if not one.claim.wanted and wanted & one.needs.keys()}
 
-    def _limits(self) -> dict[str, int]:
+    def _read_limits(self) -> dict[str, int]:
         limits = {slots.QUEUE + name: limit for name, limit in (OWN_LIMITS | self._site.queue_limits).items()}
         limits |= {slots.POOL + name: count for name, count in self._pools.slots.items()}
         return {name: limit * slots.UNIT for name, limit in limits.items() if limit >= 0}
@@ -327,7 +341,7 @@ class Dispatcher:
         asked = {name for claim in self._claims.values() for name in claim.needs}
         asked -= {slots.POOL + name for name in self._pools.slots}
         unknown = {name: 0 for name in asked if not name.startswith((slots.QUEUE, slots.BACKFILL))}
-        capacity = unknown | dict(self.nodes.total()) | self._limits()
+        capacity = unknown | dict(self.nodes.total()) | self._limits
         return capacity | slots.backfill_limits(self._claims.values(), capacity)
 
     # One worker

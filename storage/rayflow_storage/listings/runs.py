@@ -97,14 +97,6 @@ def page_of(connection: Connection, page: Page, seen: Sight, wanted: Criteria) -
     return widen(connection, fetch(connection, keys, page, _ORDERS, [run.c.key], is_huge=True), _RUNS, run.c.key)
 
 
-def latest(connection: Connection, seen: Sight, dag_ids: Collection[str]) -> list[Record]:
-    """The latest run of each DAG that has one."""
-    own, of = run.alias(), dag.alias()
-    last = select(own.c.key).where(own.c.dag_id == of.c.dag_id).order_by(own.c.run_after.desc()).limit(1)
-    keys = select(last.scalar_subquery()).select_from(of).where(of.c.dag_id.in_(dag_ids), *seen.of_team(of.c.team))
-    return list(connection.execute(_RUNS.where(run.c.key.in_(keys))))
-
-
 def in_span(connection: Connection, dag_id: str, start: datetime | None, end: datetime | None) -> Sequence[Record]:
     """A DAG's runs by logical date, both ends included. Only a span with no ends has the runs with no date."""
     query = select(*run.c["run_id", "logical_date", "state", "is_partial"], version.c.spec_digest)

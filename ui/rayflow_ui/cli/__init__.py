@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import sys
 from datetime import datetime
 from importlib import import_module

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from rayflow.errors import Conflict, NotFound
 from rayflow.rules.partitions import partition_of
 from rayflow_actors.commands import DagsChanged, DeleteDag, DeleteRuns
-from rayflow_storage import catalog, cleaning, dags, sweeps
+from rayflow_storage import catalog, cleaning, dags, sweeps, tenancy
 from rayflow_storage.cleaning import Litter, RunRef, Survey
 from rayflow_storage.snapshots import Checkouts, Stock
 from rayflow_ui.backend import Backend
@@ -63,6 +63,7 @@ def clean(backend: Backend, before: datetime, dry_run: bool = False) -> Cleaned:
     """Remove the runs that ended before a time, and then all that nothing needs."""
     database, before = backend.database, min(before, datetime.now(UTC))
     with database.read() as connection:
+        tenancy.require_alone(connection, backend.files)
         old = cleaning.old_runs(connection, before)
     gone = {each.key for each in old} if dry_run else set(chain.from_iterable(_delete_rows(backend, old)))
     survey = Survey(database, before, pretend=dry_run)

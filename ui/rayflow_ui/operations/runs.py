@@ -1,7 +1,6 @@
 """Runs."""
 
 import json
-from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -145,12 +144,6 @@ def get_dag_runs(caller: Caller, dag_id: str, wanted: RunFilter) -> Runs:
         )
         rows, total = runs.page_of(connection, wanted.page, caller.sight, criteria)
     return Runs(dag_runs=[_run(row) for row in rows], **counted(total, wanted))
-
-
-@reads(Role.VIEWER)
-def latest_runs(caller: Caller, dag_ids: Collection[str]) -> dict[str, Run]:
-    with caller.read() as connection:
-        return {row.dag_id: _run(row) for row in runs.latest(connection, caller.sight, dag_ids)}
 
 
 @changes(Role.USER)

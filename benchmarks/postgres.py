@@ -34,9 +34,5 @@ class KeptPostgres(Postgres):
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    @property
-    def url(self) -> str:
-        return self._url("postgres")
-
     def processes(self) -> list[psutil.Process]:
         return self._server.processes() if self._server else []

@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
+from rayflow.errors import NotFound
 from rayflow.states import TriggerRule
 
 # People write `timedelta.max` and `sys.maxsize` for "no limit", and neither fits in a date or a column.
@@ -210,6 +211,18 @@ class DagSpec(Spec):
     @property
     def is_critical(self) -> bool:
         return CRITICAL in self.tags
+
+    def tasks_in(self, group_id: str | None) -> list[str]:
+        """The ids of a group's tasks at any depth, or of all tasks."""
+        inside = {group_id}
+        for group in self.groups:
+            if group.parent in inside:
+                inside.add(group.group_id)
+        return [task.task_id for task in self.tasks if task.group in inside]
+
+    def require_group(self, group_id: str | None) -> None:
+        if group_id is not None and all(group.group_id != group_id for group in self.groups):
+            raise NotFound(f"DAG {self.dag_id!r} has no task group {group_id!r}.")
 
     def digest(self) -> str:
         text = self.model_dump_json(exclude={"line": True, "tasks": {"__all__": {"line"}}})

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any, NoReturn
 
 from rayflow.errors import BadInput, Conflict, RayflowError, Unavailable
@@ -125,6 +126,18 @@ def serve(main: Callable[..., None]) -> NoReturn:
     # `main` has cleaned up. Exit handlers would only wait for what is gone: Ray's do so for a minute.
     sys.stdout.flush()
     os._exit(code)
+
+
+def let_forks_be_terminated() -> None:
+    """For a process that handles SIGTERM itself. Python would drop one that reaches a fork in its first moments."""
+    mask = partial(signal.pthread_sigmask, mask={signal.SIGTERM})
+
+    def in_child() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        mask(signal.SIG_UNBLOCK)
+
+    block, unblock = partial(mask, signal.SIG_BLOCK), partial(mask, signal.SIG_UNBLOCK)
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=in_child)
 
 
 def configure_logging() -> None:

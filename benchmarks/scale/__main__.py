@@ -10,9 +10,10 @@ from pathlib import Path
 
 import click
 
+from benchmarks.postgres import KeptPostgres
 from benchmarks.report import RESULTS, describe, describe_hardware
 from benchmarks.scale.fleet import Fleet, task_names
-from benchmarks.scale.installation import Installation, OwnPostgres
+from benchmarks.scale.installation import Installation
 from benchmarks.scale.phases import PHASES, Line, Plan
 from benchmarks.tables import number, table, verdict
 from tests.support.environment import isolate
@@ -62,7 +63,7 @@ def main(
             fleet.write(root / "modules", datetime.now(UTC).date())
             root.chmod(0o711)  # PostgreSQL may run as another user.
         isolate(root / "home")
-        postgres = stack.enter_context(OwnPostgres(root / "postgres"))
+        postgres = stack.enter_context(KeptPostgres(root / "postgres"))
         site = stack.enter_context(closing(Installation(root, postgres)))
         site.install()
         if is_new:

@@ -18,17 +18,10 @@ from benchmarks.systems.rayflow import RayflowOnPostgres
 from rayflow_storage.database import Database
 from rayflow_storage.tables.dags import dag
 from rayflow_storage.tables.runs import run
-from tests.support.postgres import Postgres
 from tests.support.wait import until
 
 PATIENCE = 4 * 3600
 _BUSY = 0.25  # Of a core.
-
-
-class OwnPostgres(KeptPostgres):
-    """The installation is in its first database."""
-
-    url = Postgres.url  # type: ignore[assignment]
 
 
 class Small(RayflowOnPostgres):
@@ -39,7 +32,7 @@ class Small(RayflowOnPostgres):
 
 
 class Installation(Small):
-    def __init__(self, folder: Path, postgres: OwnPostgres) -> None:
+    def __init__(self, folder: Path, postgres: KeptPostgres) -> None:
         super().__init__(self.full_sizes)
         self._kept, self._postgres = folder, postgres
         self.database = Database(self.new_postgres_database())

@@ -87,14 +87,11 @@ class Graph:
         """A setup gates all work up to its teardowns (with none, all work behind it), and they wait for that work."""
         torn_down: dict[Node, set[Node]] = {}
         for setup in (node for node in self.nodes.values() if node.task.is_setup):
-            behind = descendants([setup])
-            teardowns = [child for child in setup.downstream if child.task.is_teardown]
-            served = behind & ancestors(teardowns) if teardowns else behind
-            for node in served.difference(setup.downstream):
+            for node in served_by(setup).difference(setup.downstream):
                 if not node.task.is_teardown:
                     self._watch(node, "indirect_setup", [setup])
-            for teardown in teardowns:
-                torn_down.setdefault(teardown, set()).update(behind & ancestors([teardown]))
+            for teardown in teardowns_of(setup):
+                torn_down.setdefault(teardown, set()).update(_between(setup, [teardown]))
         for teardown, work in torn_down.items():
             self._watch(teardown, "torn_down", work.difference(teardown.upstream))
 
@@ -119,6 +116,22 @@ def sources(length: Length) -> Iterator[XComLength]:
     elif isinstance(length, CombinedLength):
         for part in length.parts:
             yield from sources(part)
+
+
+def teardowns_of(setup: Node) -> list[Node]:
+    return [child for child in setup.downstream if child.task.is_teardown]
+
+
+def served_by(setup: Node) -> set[Node]:
+    teardowns = teardowns_of(setup)
+    return _between(setup, teardowns) if teardowns else descendants([setup])
+
+
+def _between(start: Node, ends: list[Node]) -> set[Node]:
+    """It looks no further than the ends, or each of a long row of setups would cost the whole DAG."""
+    last = max(end.position for end in ends)
+    behind = _reachable([start], lambda node: [child for child in node.downstream if child.position < last])
+    return _reachable(ends, lambda node: [parent for parent in node.upstream if parent in behind])
 
 
 def descendants(nodes: Iterable[Node]) -> set[Node]:

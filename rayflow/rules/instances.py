@@ -141,13 +141,13 @@ class Instances:
         if len(node.scopes) > 1:
             family.lowest = min(family.lowest, instance.map_index)
             family.highest = max(family.highest, instance.map_index)
-        self._count(instance, +1)
+        self.count(instance, +1)
 
     def remove(self, instance: Instance) -> None:
         del self._families[instance.node].by_path[instance.path]
-        self._count(instance, -1)
+        self.count(instance, -1)
 
-    def _count(self, instance: Instance, change: int) -> None:
+    def count(self, instance: Instance, change: int) -> None:
         self._families[instance.node].tally.add(instance.state, change)
         if instance.state not in FINISHED:
             self.unfinished += change

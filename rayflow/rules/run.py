@@ -13,7 +13,8 @@ An event costs what its task's edges cost, never the size of the run.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -220,6 +221,21 @@ class Run:
         """End every unfinished instance: those that run as `started`, the rest as skipped. Teardowns may go on."""
         doomed = [one for one in self.instances if not (tear_down and one.node.task.is_teardown)]
         self._end_all(doomed, reason, now, started)
+        self._settle(now)
+
+    @contextmanager
+    def revising(self, instances: Collection[Instance], now: datetime) -> Iterator[Changes]:
+        """Within this, their states may be changed by hand. What looks at them is then decided again."""
+        for instance in instances:
+            self.instances.count(instance, -1)
+        yield self._changes
+        for instance in instances:
+            self.instances.count(instance, +1)
+        self._reconsider(instances)
+        for node, path in {
+            (watch.watcher, one.path[: watch.shared]) for one in instances for watch in one.node.watched_by
+        }:
+            self._reconsider(self.instances.under(node, path))
         self._settle(now)
 
     # Transitions

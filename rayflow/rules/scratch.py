@@ -9,22 +9,6 @@ from rayflow.rules.run import Changes, Run
 REMAKES = 3  # How often in one run a task is run again for its lost values.
 
 
-def folder(run_key: int) -> str:
-    return f"scratch/{run_key}/"
-
-
-def path_for(run_key: int, task_id: str, name: str) -> str:
-    return f"{folder(run_key)}{task_id}/{name}"
-
-
-def origin(path: str) -> tuple[int, str] | None:
-    """The key of the run and the id of the task that made a scratch value. None for any other value."""
-    match path.split("/"):
-        case ["scratch", run_key, task_id, _] if run_key.isdecimal():
-            return int(run_key), task_id
-    return None
-
-
 def affected(run: Run, producer: str) -> list[Instance]:
     """All that must run again, so that the run never mixes two versions of a value.
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Container, Iterable
 from copy import copy
 from datetime import datetime
 
-from rayflow.rules.graph import Graph, Node, Scope, ancestors, descendants, sources
+from rayflow.rules.graph import Graph, Node, Scope, ancestors, served_by, sources, teardowns_of
 from rayflow.rules.instances import NO_MEMO, Instance, MapPath
 from rayflow.rules.mapping import NoInstances, expansion
 from rayflow.rules.run import Changes, Run, first_instances
@@ -17,6 +17,7 @@ from rayflow.states import FAILURES, FINISHED
 from rayflow.states import TaskInstanceState as State
 
 _Place = tuple[Node, MapPath]  # A task's instances whose paths start so.
+_CLEARED = "It was cleared before it ended."
 
 
 def select(
@@ -65,13 +66,13 @@ def _related(places: set[_Place], is_upward: bool) -> set[_Place]:
 def _setups_and_teardowns(places: set[_Place]) -> set[_Place]:
     """Work that runs again needs what was set up for it, and that must then be torn down again."""
     found: set[_Place] = set()
-    nodes = {node for node, _ in places}
-    for setup in (node for node in nodes | ancestors(nodes) if node.task.is_setup):
-        teardowns = [child for child in setup.downstream if child.task.is_teardown]
-        served = descendants([setup]) & ancestors(teardowns) if teardowns else descendants([setup])
-        for node, path in places:
-            if node is setup or (node in served and not node.task.is_teardown):
-                found |= {(other, path[: node.shared_depth(other)]) for other in (setup, *teardowns)}
+    paths: dict[Node, list[MapPath]] = {}
+    for node, path in places:
+        paths.setdefault(node, []).append(path)
+    for setup in (node for node in paths.keys() | ancestors(paths) if node.task.is_setup):
+        needed = setup, *teardowns_of(setup)
+        for node in (setup, *(each for each in served_by(setup) if not each.task.is_teardown)):
+            found |= {(other, path[: node.shared_depth(other)]) for path in paths.get(node, ()) for other in needed}
     return found
 
 
@@ -87,12 +88,30 @@ def is_owed_teardown(instance: Instance) -> bool:
 def mark(run: Run, chosen: Collection[Instance], state: State, now: datetime, changes: Changes) -> list[Instance]:
     """Give the chosen instances a final state. Those downstream that had failed are decided again."""
     behind = _failed_behind(run, chosen)
+    _give(chosen, state, now, changes)
+    return clear(run, behind, now, changes)
+
+
+def mark_in_place(run: Run, chosen: Collection[Instance], state: State, now: datetime) -> bool:
+    """The same for a run that has begun, at the cost of these instances' edges and with no new `Run`.
+
+    It does nothing and returns False if a branch's choice, a mapping's length or a wait for the past is at stake.
+    """
+    behind = _failed_behind(run, chosen)
+    if run.graph.looking_back or any(one.memo.skip for one in chosen) or _whole_mappings(run, set(behind)):
+        return False
+    with run.revising([*chosen, *behind], now) as changes:
+        _give(chosen, state, now, changes)
+        _reset(behind, now, changes, _CLEARED)
+    return True
+
+
+def _give(chosen: Iterable[Instance], state: State, now: datetime, changes: Changes) -> None:
     for instance in chosen:
         instance.state, instance.wake_at, instance.memo = state, None, NO_MEMO
         instance.started_at, instance.ended_at = instance.started_at or now, instance.ended_at or now
         instance.error = "It was marked as failed." if state in FAILURES else None
         changes.changed[instance] = None
-    return clear(run, behind, now, changes)
 
 
 def _failed_behind(run: Run, chosen: Collection[Instance]) -> list[Instance]:
@@ -134,9 +153,21 @@ def clear(
     chosen: Collection[Instance],
     now: datetime,
     changes: Changes,
-    reason: str = "It was cleared before it ended.",
+    reason: str = _CLEARED,
 ) -> list[Instance]:
     """Make the chosen instances run again, with a fresh set of retries. Tries that this cuts short get the `reason`."""
+    _reset(chosen, now, changes, reason)
+    kept = dict.fromkeys(run.instances)
+    for members, placeholder in _collapsible(run, set(chosen)):
+        for instance in members:
+            instance.state = None
+            del kept[instance], changes.changed[instance]
+        changes.dropped += members
+        kept[placeholder] = changes.changed[placeholder] = None
+    return list(kept)
+
+
+def _reset(chosen: Iterable[Instance], now: datetime, changes: Changes, reason: str) -> None:
     for instance in chosen:
         if has_current_try(instance):
             changes.superseded.append(_ended_copy(instance, now, reason))
@@ -148,14 +179,6 @@ def clear(
         instance.started_at = instance.started_at if instance.state else None
         instance.host = instance.resources = instance.cached_from = None
         instance.memo = NO_MEMO
-    kept = dict.fromkeys(run.instances)
-    for members, placeholder in _collapsible(run, set(chosen)):
-        for instance in members:
-            instance.state = None
-            del kept[instance], changes.changed[instance]
-        changes.dropped += members
-        kept[placeholder] = changes.changed[placeholder] = None
-    return list(kept)
 
 
 def has_current_try(instance: Instance) -> bool:

@@ -12,6 +12,7 @@ from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
 from rayflow.sdk.context import BuiltIn
+from rayflow.syncing import make_synced_folder, sync
 
 _SAVED = re.compile(r"checkpoint-(\d+)")
 _DRAFT = ".draft-"
@@ -30,7 +31,7 @@ class CheckpointDir(BuiltIn):
             from upath import UPath
 
             return UPath(url, use_listings_cache=False)  # Another node may have written since.
-        _make_synced_folder(folder := Path(url))
+        make_synced_folder(folder := Path(url))
         return folder
 
     @contextmanager
@@ -49,9 +50,9 @@ class CheckpointDir(BuiltIn):
                 saved = self._saved()
                 target = self._path / f"checkpoint-{max(saved, default=0) + 1:08}"
                 if is_local:
-                    _sync(file.name)
+                    sync(file.name)
                     os.replace(file.name, target)
-                    _sync(self._path)
+                    sync(self._path)
                 else:
                     target.fs.put_file(file.name, target.path)  # An upload is whole or absent.
             finally:
@@ -93,18 +94,3 @@ class CheckpointDir(BuiltIn):
     def __reduce__(self) -> tuple[Any, ...]:
         """For the processes that a task starts, such as Ray Train's."""
         return CheckpointDir, (partial(str, str(self)),)
-
-
-def _make_synced_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_synced_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        _sync(folder.parent)
-
-
-def _sync(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

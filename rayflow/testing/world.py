@@ -126,13 +126,8 @@ class World:
 
     def _tasks_of(self, group_id: str | None) -> list[str]:
         spec = self.run.graph.spec
-        inside = {group_id}
-        for group in spec.groups:
-            if group.parent in inside:
-                inside.add(group.group_id)
-        if group_id is not None and all(group.group_id != group_id for group in spec.groups):
-            raise NotFound(f"DAG {spec.dag_id!r} has no task group {group_id!r}.")
-        return [task.task_id for task in spec.tasks if task.group in inside]
+        spec.require_group(group_id)
+        return spec.tasks_in(group_id)
 
     def _find_events(self, query: requests.FindAssetEvents) -> list[AssetEventInfo]:
         found = [

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rayflow.errors import BadInput, Unavailable
+from rayflow.syncing import make_synced_folder, sync
 
 _STRIDE = 4 * 2**20
 
@@ -96,7 +97,7 @@ class Files:
 
 def _write_synced(target: Path, frames: Iterable[bytes | memoryview]) -> None:
     # fsspec's local files are never synced, hence this.
-    _make_synced_folder(target.parent)
+    make_synced_folder(target.parent)
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
     try:
         with open(draft, "wb") as file:
@@ -110,19 +111,4 @@ def _write_synced(target: Path, frames: Iterable[bytes | memoryview]) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-    _sync_folder(target.parent)
-
-
-def _make_synced_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_synced_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        _sync_folder(folder.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync(target.parent)

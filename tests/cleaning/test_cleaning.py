@@ -163,9 +163,10 @@ def test_the_command_and_the_retention_setting_clean_a_local_home(home, tmp_path
 
 
 def test_storage_that_another_installation_uses_is_not_cleaned(site):
-    tenancy.announce(site.files, "another")
+    _, backend = site
+    tenancy.announce(backend.files, "another")
     try:
         with pytest.raises(Conflict, match="delete the file installations/another"):
-            clean(site, datetime.now(UTC))
+            clean(backend, datetime.now(UTC))
     finally:
-        site.files.remove("installations/another")
+        backend.files.remove("installations/another")

@@ -165,3 +165,27 @@ def test_a_run_that_is_cleared_whole_ends_again(seed):
         driver.begin(Run(driver.graph, instances, changes=changes))
         driver.play_to_the_end()
         assert sorted(driver.stored) == sorted((one.task_id, one.map_index) for one in driver.run.instances)
+
+
+def test_marking_in_place_gives_what_a_new_run_would():
+    def summary(instances):
+        return sorted((one.task_id, one.path, str(one.state), one.try_number, one.max_tries) for one in instances)
+
+    dice, in_place = random.Random(0), 0
+    for _ in range(300):
+        driver = Driver(random_graph(dice), dice)
+        for _ in range(dice.randrange(40)):
+            if driver.run.verdict is None:
+                driver.step()
+        run, anew = driver.run, Run(driver.graph, map(copy, driver.run.instances))
+        chosen, state = dice.choice(list(run.instances)), dice.choice([State.SUCCESS, State.FAILED, State.SKIPPED])
+        twin = anew.instances.at(chosen.node, chosen.path)
+        anew = Run(driver.graph, surgery.mark(anew, [twin], state, NOW, Changes()))
+        anew.begin(NOW)
+
+        if surgery.mark_in_place(run, [chosen], state, NOW):
+            in_place += 1
+            driver.store()
+            assert summary(run.instances) == summary(driver.stored.values()) == summary(anew.instances)
+            assert run.verdict is anew.verdict
+    assert in_place > 250

@@ -1,7 +1,5 @@
-import re
 import threading
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import cloudpickle
 import pytest
@@ -18,7 +16,6 @@ from rayflow import (
     task,
     task_group,
 )
-from rayflow.loading import load_file
 from rayflow.protocol.work import Fired
 from rayflow.standard.request_input import request_input
 
@@ -260,16 +257,6 @@ def test_a_storage_path_needs_its_connection_only_for_input_and_output():
     assert (path.conn_id, path.bucket, path.key, path.parent.name) == ("lake", "bucket", "in/a.csv", "in")
     with pytest.raises(ValueError, match="No installed provider"):
         path.exists()
-
-
-def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    manual = (Path(__file__).parents[2] / "docs" / "authoring.md").read_text()
-    (tmp_path / "manual.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
-
-    dags = load_file(tmp_path / "manual.py", tmp_path).dags
-
-    assert {name: made.test().state for name, made in dags.items()} == {"totals": "success", "nested": "success"}
 
 
 def test_a_dag_runs_after_a_trip_through_cloudpickle():

@@ -13,13 +13,14 @@ from typing import Any
 
 import psutil
 
+from rayflow_actors.children import let_forks_be_terminated
 from tests.support.wait import until
 
 
 def unwind_on_sigterm() -> None:
     """Treat SIGTERM as Ctrl-C. Otherwise the programs that we started would outlive us."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    let_forks_be_terminated()
 
 
 def free_port() -> int:

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from rayflow.rules import scratch
+from rayflow.protocol import scratch_paths
 
 MAX_IDLE_SECONDS = 120  # A node that holds a value is not scaled down.
 
@@ -24,7 +24,7 @@ class Shelf:
 
     def put(self, path: str, reference: Any, size: int, dag_id: str) -> None:
         with self._lock:
-            if origin := scratch.origin(path):
+            if origin := scratch_paths.origin(path):
                 of_run, self._dag_ids[origin[0]] = self._scratch.setdefault(origin[0], {}), dag_id
                 self._bytes += size - of_run.get(path, (None, 0))[1]
                 of_run[path] = reference, size
@@ -35,7 +35,7 @@ class Shelf:
 
     def get(self, path: str) -> Any:
         with self._lock:
-            if origin := scratch.origin(path):
+            if origin := scratch_paths.origin(path):
                 return self._scratch.get(origin[0], {}).get(path, (None, 0))[0]
             reference, size, _ = self._entries.pop(path, (None, 0, 0))
             if reference is not None:

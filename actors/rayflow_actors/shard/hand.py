@@ -118,6 +118,8 @@ class Hand:
         return [self._runs.open(dag_id, run_id) for run_id in dict.fromkeys(run_ids)]
 
     def _mark(self, live: LiveRun, chosen: list[Instance], state: State) -> None:
+        if live.row.state is DagRunState.RUNNING and surgery.mark_in_place(live.run, chosen, state, now()):
+            return self._runs.go_on(live)
         changes = Changes()
         self._runs.amend(live, surgery.mark(live.run, chosen, state, now(), changes), changes)
 

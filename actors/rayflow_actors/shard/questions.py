@@ -1,6 +1,6 @@
 """What running code asks about runs, instances and XComs."""
 
-from rayflow.errors import BadInput, NotFound, Stale
+from rayflow.errors import BadInput, Stale
 from rayflow.protocol.requests import (
     AssetEventInfo,
     FindAssetEvents,
@@ -68,15 +68,8 @@ class Questions:
 
     def find_tasks(self, request: FindTasks, _: Caller) -> list[str]:
         spec = self._desk.graph(self._desk.dag(request.dag_id).version.spec_digest).spec
-        if request.group_id is None:
-            return [task.task_id for task in spec.tasks]
-        inside: set[str | None] = set()
-        for group in spec.groups:
-            if group.group_id == request.group_id or group.parent in inside:
-                inside.add(group.group_id)
-        if not inside:
-            raise NotFound(f"DAG {request.dag_id!r} has no task group {request.group_id!r}.")
-        return [task.task_id for task in spec.tasks if task.group in inside]
+        spec.require_group(request.group_id)
+        return spec.tasks_in(request.group_id)
 
     def find_asset_events(self, request: FindAssetEvents, caller: Caller) -> list[AssetEventInfo]:
         return asset_events.find(self._desk.connection, request, caller.run_key)

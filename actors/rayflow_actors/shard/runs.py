@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from rayflow.errors import Conflict
+from rayflow.protocol import scratch_paths
 from rayflow.protocol.work import DagCallback
 from rayflow.rules import alerts, scratch, surgery
 from rayflow.rules.graph import Graph
@@ -100,16 +101,22 @@ class Runs:
         if graph is not live.run.graph:
             live.former_graphs += (live.run.graph,)
         live.run = self._rules(graph, reworked, changes)
-        row.clear_number, row.error, row.remade = row.clear_number + 1, None, None
         if row.ended_at:
             row.state, row.queued_at, row.started_at, row.ended_at = DagRunState.QUEUED, now(), None, None
             row.ignores_pause, row.backfill_id = False, None
         self._take_up(live)
+        self.go_on(live)
+
+    def go_on(self, live: LiveRun) -> None:
+        """A live run has been changed by hand."""
+        row = live.row
+        row.clear_number, row.error, row.remade = row.clear_number + 1, None, None
+        self.unsettled[live] = None
         self.save(live)
 
     def remake(self, live: LiveRun, consumer: Instance, path: str) -> str | None:
         """Run again what made a lost scratch value, and all after it. Else say why that cannot be done."""
-        run_key, producer = scratch.origin(path) or (None, "")
+        run_key, producer = scratch_paths.origin(path) or (None, "")
         row, remade = live.row, live.row.remade or {}
         if run_key != row.key or consumer not in (chosen := scratch.affected(live.run, producer)):
             return "Only a task that is upstream in the same run can be run again for its scratch value."

@@ -38,7 +38,7 @@ LINGER = timedelta(seconds=1)  # How long a worker with nothing to do keeps its 
 CHECK_IN = timedelta(seconds=1)
 _LOWER_DEMAND_AFTER = timedelta(milliseconds=20)
 # Seconds. If DAGs took turns task by task, each of a thousand small runs would have its file executed for every task.
-_TURN = 0.25
+_TURN = 1.0
 _FORCE_AGAIN_AFTER = timedelta(seconds=5)
 _STALLED_AFTER = timedelta(seconds=60)
 

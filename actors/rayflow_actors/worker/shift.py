@@ -17,6 +17,7 @@ from rayflow.errors import BadInput
 from rayflow.protocol.work import Assignment, Failed, JobResult, Outcome
 from rayflow.rules.placement import Seat
 from rayflow.runtime.runner import Runner
+from rayflow_actors.children import let_forks_be_terminated
 from rayflow_actors.cluster import DISPATCHER, Site
 from rayflow_actors.messages import CheckIn, Next, Report, Work
 from rayflow_actors.worker.lifeline import Lifeline
@@ -45,7 +46,7 @@ class _Process:
         self.is_working = self.is_doomed = False
         # Ray's own handler raises SystemExit, which would pass for the task's failure and leave the worker going.
         signal.signal(signal.SIGTERM, self._terminate)
-        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        let_forks_be_terminated()
 
     def _terminate(self, *_: object) -> None:
         if not self.is_working:

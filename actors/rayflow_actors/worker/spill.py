@@ -11,8 +11,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from rayflow.protocol import scratch_paths
 from rayflow.protocol.requests import Keep, ScratchLost
-from rayflow.rules import scratch
 from rayflow_actors import cluster
 from rayflow_actors.crews import Crew
 from rayflow_actors.messages import Work
@@ -51,7 +51,7 @@ class ObjectSpill:
     def write(self, frames: Frames, /, keep: Keep = "run") -> str:
         at, name = self._work.log, f"{self._work.token}-{next(self._numbers)}"
         if keep == "scratch":
-            self._borrowed[path := scratch.path_for(at.run_key, at.task_id, name)] = frames
+            self._borrowed[path := scratch_paths.path_for(at.run_key, at.task_id, name)] = frames
             return path
         path = ("cache/" if keep == "cache" else values_folder(at.run_key)) + name
         with ThreadPoolExecutor(1) as beside:
@@ -123,7 +123,7 @@ def _views(frames: Sequence[Any]) -> list[memoryview]:
 
 @lru_cache(maxsize=4)  # The instances of a mapped task each read a little of the same value.
 def _shared(crew: Crew, path: str) -> list[memoryview] | None:
-    is_scratch = scratch.origin(path) is not None
+    is_scratch = scratch_paths.origin(path) is not None
     timeout = None if is_scratch else _FETCH_SECONDS  # With no other copy, a slow transfer is worth waiting for.
     for keeper in _keepers(crew, is_scratch):
         try:

@@ -115,7 +115,7 @@ tag = Table(
     metadata,
     Column("dag_id", Name, primary_key=True),
     Column("name", Name, primary_key=True),
-    Index(None, "name"),
+    Index(None, "name", "dag_id"),  # To count a tag's DAGs then reads no row.
 )
 
 import_error = Table(

@@ -34,7 +34,7 @@ from rayflow_ui.operations.base import (
 )
 from rayflow_ui.operations.caller import ANY, Caller, Role, reads
 from rayflow_ui.operations.runs import locate
-from rayflow_ui.operations.tasks import first_pool, tasks_in
+from rayflow_ui.operations.tasks import first_pool
 from rayflow_ui.operations.versions import DagVersion, version_of
 
 States = list[TaskInstanceState | Literal["none"]]
@@ -237,7 +237,7 @@ def _chosen_tasks(view: RunView, wanted: InstanceFilter) -> list[str] | None:
         view.require_task(wanted.task_id)
     elif not (wanted.task_group_id or wanted.pool or wanted.queue or wanted.operator):
         return None
-    grouped = set(tasks_in(view.spec, wanted.task_group_id)) if wanted.task_group_id else None
+    grouped = set(view.spec.tasks_in(wanted.task_group_id)) if wanted.task_group_id else None
     return [
         task.task_id
         for task in view.spec.tasks

@@ -88,20 +88,12 @@ def first_pool(task: TaskSpec) -> tuple[str, int]:
     return next(iter(task.pools.items()), ("default_pool", 1))
 
 
-def tasks_in(spec: DagSpec, group_id: str) -> list[str]:
-    inside = {group_id}
-    for group in spec.groups:
-        if group.parent in inside:
-            inside.add(group.group_id)
-    return [task.task_id for task in spec.tasks if task.group in inside]
-
-
 def resolve(dag_id: str, specs: Collection[DagSpec], names: Iterable[str]) -> dict[str, list[str]]:
     """The task ids that each name, of a task or a task group, stands for in any of these versions."""
     known = {task.task_id for spec in specs for task in spec.tasks}
     found = {}
     for name in names:
-        found[name] = [name] if name in known else sorted({each for spec in specs for each in tasks_in(spec, name)})
+        found[name] = [name] if name in known else sorted({each for spec in specs for each in spec.tasks_in(name)})
         if not found[name]:
             raise NotFound(f"DAG {dag_id!r} has no task or task group {name!r}.")
     return found

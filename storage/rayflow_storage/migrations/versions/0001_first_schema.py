@@ -285,7 +285,7 @@ def upgrade() -> None:
         sa.Column("name", NAME, nullable=False),
         sa.PrimaryKeyConstraint("dag_id", "name", name="pk_dag_tag"),
     )
-    op.create_index("ix_dag_tag_name", "dag_tag", ["name"])
+    op.create_index("ix_dag_tag_name_dag_id", "dag_tag", ["name", "dag_id"])
     op.create_table(
         "dag_version",
         sa.Column("id", KEY, nullable=False),

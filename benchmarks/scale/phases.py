@@ -141,7 +141,7 @@ def day(site: Installation, plan: Plan) -> Iterator[Line]:
         so_far = 0
         for tag, size in batches.items():
             _wait_for_marks(site, progress, so_far - max(size, _LEAST_BACKLOG))
-            which = {"tags": tag, "limit": 1}
+            which = {"tags": tag, "limit": "1"}
             checked(site.rest.api.patch("/api/v2/dags", params=which, json={"is_paused": False}, timeout=_STALL))
             so_far += size
         _wait_for_marks(site, progress, released)

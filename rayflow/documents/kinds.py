@@ -72,7 +72,8 @@ def _read(node: ast.expr, namespace: Mapping[str, Any]) -> Kind:
         return kind_of(node.value, namespace) if isinstance(node.value, str) else Kind(frozenset({"None"}))
     parts: list[ast.expr] = []
     if isinstance(node, ast.Subscript):
-        node, parts = node.value, node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        node = node.value
     name = ast.unparse(node).rpartition(".")[2]
     if name == "Literal" and all(isinstance(each, ast.Constant) for each in parts):
         return Kind(choices=tuple(map(ast.literal_eval, parts)))

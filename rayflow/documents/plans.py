@@ -75,7 +75,8 @@ def plan_of(entry: Entry, faults: Faults) -> Plan:
     if "tasks" not in arguments and not entry.is_airflows:
         faults.add((*entry.path, "tasks"), "A DAG needs `tasks`.")
     plan = (_from_airflow if entry.is_airflows else _from_factory)(Plan(arguments), faults)
-    shared = [given.value for each in (plan, *plan.groups.values()) for given in each.defaults.values()]
+    defaults = [plan.defaults, *(group.defaults for group in plan.groups.values())]
+    shared = [given.value for each in defaults for given in each.values()]
     check_weight(weigh(shared) * len(plan.tasks) // 4, entry.path)
     _link(plan, faults)
     return plan

@@ -44,7 +44,7 @@ def document_schema() -> Schema:
         "properties": own | links | mapping | defaults | common,
         "oneOf": [{"required": ["operator"]}, {"required": ["decorator"]}],
     }
-    group = _object(kinds.GROUP) | {"type": ["object", "null"], "additionalProperties": False}
+    group: Schema = _object(kinds.GROUP) | {"type": ["object", "null"], "additionalProperties": False}
     group["properties"] |= {"group_name": _NAME, "parent_group_name": _NAME} | links | defaults
     dag = _object(kinds.DAG, hidden=kinds.ONLY_UNLIMITED)
     dag["properties"] |= {"$schema": _TEXT, "dag_id": _TEXT} | defaults
@@ -66,7 +66,8 @@ def common_schema() -> Schema:
 
 def describe_operator(name: str, operator: Any) -> dict[str, Any]:
     own = kinds.parameters(operator)
-    hidden = {"task_id", "dag", "task_group", "default_args", *kinds.ONLY_UNLIMITED, *kinds.TASK.keys() - OWN_ARGUMENTS}
+    hidden = {"task_id", "dag", "task_group", "default_args", "context", *kinds.ONLY_UNLIMITED}
+    hidden |= kinds.TASK.keys() - OWN_ARGUMENTS
     schema = _object(own, hidden)
     # A subclass may fill in what its base requires, and only to make one would tell.
     filled = {word for base in operator.__mro__ for word in _words_in(vars(base).get("__init__"))}

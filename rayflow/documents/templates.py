@@ -38,6 +38,6 @@ def _secrets_in(text: str, may_read_files: bool) -> frozenset[str]:
     for name in attributes:
         if name.startswith("__"):
             raise ValueError(f"A template may not read the attribute {name}.")
-    if not may_read_files and tree.find((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)):
+    if not may_read_files and any(tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends))):
         raise ValueError("A template may not read files here.")
     return frozenset(each.name for each in tree.find_all(nodes.Name) if each.name in SECRETS)

@@ -6,7 +6,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, func, insert, select, text, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Table,
+    bindparam,
+    delete,
+    func,
+    insert,
+    literal_column,
+    select,
+    text,
+    update,
+)
 
 from rayflow.errors import BadInput, NotFound
 from rayflow.protocol.submissions import ORIGIN
@@ -408,10 +420,13 @@ def _put(
     new = upsert(connection, table)
     columns = {name: new.excluded[name] for name in replaced}
     where = key or table.primary_key.columns.keys()
-    if columns:
-        connection.execute(new.on_conflict_do_update(index_elements=where, set_=columns), rows)
-    else:
-        connection.execute(new.on_conflict_do_nothing(), rows)
+    put = new.on_conflict_do_update(index_elements=where, set_=columns) if columns else new.on_conflict_do_nothing()
+    if connection.dialect.name == "sqlite" or len(rows) == 1:
+        connection.execute(put, rows)
+        return
+    # SQLAlchemy makes one statement of many upserts only if they return something. No key may come twice in it.
+    distinct = {tuple(row[name] for name in where): row for row in rows}.values() if columns else rows
+    connection.execute(put.returning(literal_column("1")), list(distinct))
 
 
 def _text(text: str | None) -> str | None:

@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from rayflow.protocol.requests import InstanceInfo
 from rayflow.rules.graph import Graph
 from rayflow.rules.instances import NO_MEMO, Instance, Memo
 from rayflow.states import TaskInstanceState as State
 from rayflow_storage.batch import Batch, put, remove
-from rayflow_storage.tables.runs import earlier_try, instance, instance_note
+from rayflow_storage.tables.runs import earlier_try, instance, instance_note, run
 
 _PUT = put(instance, keep_if_unset=["map_label", "rendered"])
 _PUT_TRY = put(earlier_try)
@@ -110,6 +110,12 @@ def find(connection: Connection, run_key: int, task_ids: Collection[str] | None)
         )
         for row in connection.execute(query)
     ]
+
+
+def count_running(connection: Connection) -> int:
+    unfinished = instance.c.run_key.in_(select(run.c.key).where(run.c.ended_at.is_(None)))
+    is_running = instance.c.state.in_([State.RUNNING, State.RESTARTING])
+    return connection.scalar(select(func.count()).where(unfinished, is_running)) or 0
 
 
 def tasks_that_did_not_go_well(connection: Connection, run_key: int) -> set[str]:

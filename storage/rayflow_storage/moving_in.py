@@ -10,7 +10,7 @@ from rayflow_storage.tables.engine import pool
 from rayflow_storage.tables.runs import run
 
 
-def runs_of(connection: Connection, dag_id: str) -> Sequence[Row[Any]]:
+def runs_of(connection: Connection, dag_id: str) -> Sequence[Row[*tuple[Any, ...]]]:
     """Each with `run_id`, `logical_date`, `run_type` and `mark`, which tells an imported one."""
     query = select(*run.c["run_id", "logical_date", "run_type"], run.c.requested_by_attempt.label("mark"))
     return connection.execute(query.where(run.c.dag_id == dag_id)).all()

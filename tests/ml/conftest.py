@@ -7,7 +7,7 @@ from rayflow.runtime.runner import Runner
 from rayflow.sdk.compile import to_spec
 from rayflow.testing import manual_run
 from rayflow.testing.driver import Driver
-from rayflow.testing.world import MemorySpill
+from rayflow.testing.world import MemorySpill, World
 from tests.support.running import DAY, checkout, code_of, only_dag
 
 PRELUDE = """\
@@ -49,8 +49,13 @@ class Worker:
         path = self.write(source, **helpers)
         with only_dag(path) as dag:
             spec = to_spec(dag)
-        driver = Driver(spec, code_of(path), manual_run(spec, day, None, conf), self.runner)
-        driver._world.cache, driver._world.spill = self._cache, self.spill
+
+        def world(info, run):
+            made = World(info, run)
+            made.cache, made.spill = self._cache, self.spill
+            return made
+
+        driver = Driver(spec, code_of(path), manual_run(spec, day, None, conf), self.runner, world)
         return driver.run_to_end()
 
     def notes(self):

@@ -81,6 +81,12 @@ def test_each_route_of_a_dag_hides_a_private_one_and_keeps_outsiders_from_changi
             return server.api.request(method, url, json=body, headers=people[team])
 
         hidden, absent = ask("red_dag", "blue"), ask("no_dag", "blue")
+        if route["operationId"] in (
+            "put_pipeline",
+            "validate_pipeline",
+        ):  # Whoever makes a DAG learns that an id is taken.
+            assert hidden.json() == {"detail": "The DAG id 'red_dag' is another team's. Choose another."}
+            continue
         assert (hidden.status_code, hidden.text) == (404, absent.text.replace("no_dag", "red_dag")), path
         assert (ask("blue_dag", "red").status_code == 403) == (method != "get"), (method, path)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rayflow.client.terminal import harmless
 from rayflow.errors import BadInput
 from rayflow_ui.cli import options, output, session
 
@@ -65,7 +66,7 @@ def import_airflow(url: str, user: str | None, as_json: bool, **given: Any) -> N
         if report.dags:
             output.show_rows(map(_row, report.dags), ())
         for line in _remarks(report, wanted.existing == "overwrite", wanted.cut_over):
-            click.echo(output.harmless(line))
+            click.echo(harmless(line))
     if wanted.dry_run:
         output.note("This is what would happen. Nothing was changed.")
     output.end_as(report.is_good)

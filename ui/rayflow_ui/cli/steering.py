@@ -12,6 +12,8 @@ from rayflow_ui.cli import options, session
 from rayflow_ui.cli.output import Row, end_as, lists, note
 
 _PATIENCE = 120
+_RESTART = 10  # Seconds for which shards that are being replaced may be away.
+_UNANSWERED = "Tasks are on record as running, but no scheduler answers for them."
 _timeout = click.option("--timeout", type=click.FloatRange(0), help="Give up waiting after this many seconds.")
 
 
@@ -26,10 +28,19 @@ def _wait(is_done: Callable[[Any], bool], timeout: float | None, complaint: str)
 
 
 def _drain(timeout: float | None) -> None:
-    if not session.api().system.steer(state="draining")["shards_up"]:
-        return
-    complaint = "Still running: {running}. No task starts until `rayflow resume`."
-    _wait(lambda engine: engine["is_settled"] and not engine["running"], timeout, complaint)
+    session.api().system.steer(state="draining")
+    last_heard = time.monotonic()
+
+    def is_drained(engine: Any) -> bool:
+        nonlocal last_heard
+        if engine["shards_up"]:
+            last_heard = time.monotonic()
+        elif time.monotonic() > last_heard + _PATIENCE:
+            raise RayflowError(_UNANSWERED)
+        # Shards that start later read the order for themselves.
+        return not engine["running"] and (engine["is_settled"] or not engine["shards_up"])
+
+    _wait(is_drained, timeout, "Still running: {running}. No task starts until `rayflow resume`.")
 
 
 @click.command()
@@ -61,7 +72,11 @@ def stop(now: bool, timeout: float | None, yes: bool) -> None:
 
     Ray goes on, unless it is Rayflow's own. Unfinished runs go on at the next start.
     """
-    if not session.api().system.engine()["shards_up"]:
+    try:
+        _wait(lambda engine: engine["shards_up"], _RESTART, "No scheduler is running.")
+    except RayflowError:
+        if session.api().system.engine()["running"]:
+            raise RayflowError(_UNANSWERED) from None
         return note("No scheduler is running.")
     if now:
         options.confirm("End all running tasks?", yes)

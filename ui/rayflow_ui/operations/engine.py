@@ -8,7 +8,7 @@ from pydantic import Field
 from rayflow.errors import Conflict
 from rayflow.rules.partitions import PARTITIONS
 from rayflow_actors.commands import OrdersChanged
-from rayflow_storage import orders
+from rayflow_storage import instances, orders
 from rayflow_ui.operations.base import Input, Model
 from rayflow_ui.operations.caller import Caller, Role, changes, reads
 
@@ -33,14 +33,17 @@ def get_engine(caller: Caller) -> Engine:
     """Rayflow's own."""
     with caller.backend.database.read() as connection:
         wanted = _known(orders.read(connection))
-    up = [status for status in caller.backend.gateway.statuses() if status]
+        statuses = caller.backend.gateway.statuses()
+        up = [status for status in statuses if status]
+        # A shard that is being replaced says nothing of its tasks, which go on.
+        on_record = 0 if up and len(up) == len(statuses) else instances.count_running(connection)
     as_asked = [one for one in up if (one.shards, one.is_draining) == (wanted.shards, wanted.state != "running")]
     return Engine(
         state=wanted.state,
         shards=wanted.shards,
         shards_up=len(up),
         is_settled=len(as_asked) == wanted.shards,
-        running=sum(status.busy_workers for status in up),
+        running=max(on_record, sum(status.busy_workers for status in up)),
     )
 
 

@@ -8,8 +8,8 @@ from datetime import datetime
 from pydantic import Field
 
 from rayflow.errors import Unavailable
+from rayflow.protocol import scratch_paths
 from rayflow.protocol.work import Value
-from rayflow.rules import scratch
 from rayflow.states import FINISHED, DagRunState
 from rayflow_storage import teams, xcoms
 from rayflow_storage.files import Files
@@ -125,7 +125,7 @@ def _stored(files: Files, map_index: int, value: Value) -> Iterator[bytes]:
     if value.path is None:
         yield _line(about | {"size": len(value.data or b"")}) + (value.data or b"")
     elif not files.exists(value.path):
-        yield _line(about | {"size": None, "is_scratch": scratch.origin(value.path) is not None})
+        yield _line(about | {"size": None, "is_scratch": scratch_paths.origin(value.path) is not None})
     else:
         yield _line(about | {"size": value.size})
         for start in range(0, value.size, _PIECE):

@@ -104,7 +104,9 @@ def get_pipeline(caller: Caller, dag_id: str, version_number: Version = None) ->
         raise NotFound(f"Version {number} of DAG {dag_id!r} was not sent as a document.")
     text = _text_of(caller, version)
     document = layouts.only_entry(reading.read(text), dag_id).config
-    return PipelineSource(**row._asdict() | {"version_number": number}, source=text, document=document)
+    return PipelineSource.model_validate(
+        row._asdict() | {"version_number": number, "source": text, "document": document}
+    )
 
 
 @changes(Role.USER, may_be_new=True)
@@ -114,7 +116,7 @@ def put_pipeline(caller: Caller, dag_id: str, sent: RawBody, team: TeamName = No
     outcomes = _store(caller, _compile(caller, sent.text, dag_id, team), team)
     with caller.read() as connection:
         row = _pipeline(connection, dag_id)
-    return Stored(**row._asdict(), outcome=next(name for name, ids in outcomes if ids))
+    return Stored.model_validate(row._asdict() | {"outcome": next(name for name, ids in outcomes if ids)})
 
 
 @changes(Role.USER)

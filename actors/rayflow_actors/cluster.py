@@ -80,7 +80,8 @@ class Role:
         site.control_log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         forwarded = logging.FileHandler(site.control_log)
         forwarded.setFormatter(logging.root.handlers[0].formatter)
-        logging.getLogger("rayflow_actors").addHandler(forwarded)
+        for name in ("rayflow_actors", "asyncio"):
+            logging.getLogger(name).addHandler(forwarded)
         with suppress(OSError):  # Ray marks all its workers as the kernel's first victims when memory runs out.
             Path("/proc/self/oom_score_adj").write_text("0")
         self._address, self._is_ready = "", threading.Event()

@@ -300,4 +300,7 @@ class Tether:
                 self.peer = None
             except errors.Unavailable as error:
                 log.debug("%s", error)
+            except Exception:  # To give up would leave the two apart for ever.
+                log.exception("Cannot connect.")
+                await asyncio.sleep(1)
             await asyncio.sleep(0.05)

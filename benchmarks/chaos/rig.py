@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import psycopg2
 from cryptography.fernet import Fernet
@@ -121,6 +123,19 @@ class Rig:
             assert server
             server.send_signal(signal.SIGQUIT)
         self.postgres.stop()
+
+    def record_state(self) -> None:
+        """For finding out why nothing runs. With py-spy on PATH, it has each process's stacks."""
+        folder = self.folder / f"stall-{time.time():.0f}"
+        shutil.copytree(self._scratch / "session_latest" / "logs", folder)
+        with open(folder / "state", "w") as file:
+            with suppress(httpx.TransportError):
+                print(self.rest.api.get("/api/v2/monitor/shards").text, file=file, flush=True)
+            for process in self.processes():
+                with suppress(psutil.NoSuchProcess):
+                    print(process.pid, process.status(), process.cmdline()[:3], file=file, flush=True)
+                    if shutil.which("py-spy") and process.name().startswith("ray::"):
+                        subprocess.run(["py-spy", "dump", "--pid", str(process.pid)], stdout=file, stderr=file)
 
     def link(self, node: str, *, up: bool) -> None:
         _run(f"ip link set to-{node} {'master switch' if up else 'nomaster'}")  # Packets vanish, with no error.

@@ -25,7 +25,7 @@ from tests.support.wait import until
 _AT_ONCE = 4
 _LEAD = 3000  # Tasks by which the faults may be ahead, so that they are spread over all of them.
 _CALM_SECONDS = 180
-_STUCK_SECONDS = 300
+_STUCK_SECONDS = 120
 # What is on its way to another shard is then no better kept than in the memory of one.
 _NO_OUTBOX = """
 CREATE FUNCTION forget() RETURNS trigger LANGUAGE plpgsql AS
@@ -58,6 +58,7 @@ def storm(rig: Rig, seed: int, kinds: Sequence[str], faults: int, tasks: int, ra
     """
     dice, breaker, load, began = random.Random(seed), Breaker(rig), Load(rig.rest, seed, rate), time.monotonic()
     done: Counter[str] = Counter()
+    stalls: list[Violation] = []
     missed: dict[str, float] = {}
     owed = dice.sample(kinds, len(kinds))
     under_way: dict[Future[bool], str] = {}
@@ -68,8 +69,9 @@ def storm(rig: Rig, seed: int, kinds: Sequence[str], faults: int, tasks: int, ra
     with ThreadPoolExecutor(_AT_ONCE) as hands:
         while (is_on := goes_on()) or under_way:
             busy = {word for kind in under_way.values() for word in FAULTS[kind].needs.split()}
-            if "hosts" not in busy:
-                _wait_for_progress(rig, breaker.mend)
+            if "hosts" not in busy and not _wait_for_progress(rig, breaker.mend):
+                stalls.append(("scheduling resumes", f"no task ran for {_STUCK_SECONDS} s after {done.total()} faults"))
+                breaker.restart(dice, "scheduler")
             free = [kind for kind in kinds if busy.isdisjoint(FAULTS[kind].needs.split())]
             first = [kind for kind in owed if kind in free]
             is_ahead = faults and done.total() / faults > (load.tasks + _LEAD) / max(tasks, 1)
@@ -92,10 +94,11 @@ def storm(rig: Rig, seed: int, kinds: Sequence[str], faults: int, tasks: int, ra
                     first_miss = missed.setdefault(kind, time.monotonic())
                     assert time.monotonic() < first_miss + _CALM_SECONDS, f"It never worked to {kind}."
     figures = {"faults": done.total(), "by_kind": done, "seconds": time.monotonic() - began}
-    return figures | judge(rig, breaker, load, is_harmless=set(kinds) <= set(HARMLESS))
+    verdict = judge(rig, breaker, load, is_harmless=set(kinds) <= set(HARMLESS))
+    return figures | verdict | {"violations": stalls + verdict["violations"]}
 
 
-def _wait_for_progress(rig: Rig, mend: Callable[[], None]) -> None:
+def _wait_for_progress(rig: Rig, mend: Callable[[], None]) -> bool:
     """Faults that hit a system in which nothing runs prove little."""
     ledger = rig.ledger / "ledger"
 
@@ -103,7 +106,12 @@ def _wait_for_progress(rig: Rig, mend: Callable[[], None]) -> None:
         mend()
         return ledger.exists() and time.time() - ledger.stat().st_mtime < 1.5
 
-    until(is_working, _STUCK_SECONDS, "any task to run", every=0.5)
+    try:
+        until(is_working, _STUCK_SECONDS, "any task to run", every=0.5)
+    except TimeoutError:
+        rig.record_state()
+        return False
+    return True
 
 
 def judge(rig: Rig, breaker: Breaker, load: Load, *, is_harmless: bool) -> dict[str, Any]:

@@ -29,9 +29,11 @@ class Relay:
             for each in client, server:
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             threading.Thread(target=_copy, args=[server, client], daemon=True).start()
-            while (data := client.recv(2**20)) and self.pass_on(data, client, server):
-                pass
-            server.shutdown(socket.SHUT_RDWR)
+            try:
+                while (data := client.recv(2**20)) and self.pass_on(data, client, server):
+                    pass
+            finally:
+                server.shutdown(socket.SHUT_RDWR)  # A close would not reach the server while the other thread reads.
 
     def pass_on(self, data: bytes, client: socket.socket, server: socket.socket) -> bool:
         raise NotImplementedError

@@ -26,6 +26,10 @@ class Lease:
 
 
 def take(connection: Connection, *, shard: int, shards: int, address: str, secret: str) -> Lease:
+    if connection.dialect.name == "postgresql":
+        # A shard that freezes here, or whose host vanishes, would keep the row locked against its successors.
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+        connection.exec_driver_sql("SET LOCAL lock_timeout = '30s'")  # So that any other wait is told of.
     sites.require_active(connection)
     # Under another shard count, every shard may hold some of this one's partitions.
     connection.execute(delete(lease).where((lease.c.shard == shard) | (lease.c.shards != shards)))

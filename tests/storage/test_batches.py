@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -132,3 +133,19 @@ def test_files_are_joined_and_read_by_range(storage_url):
 
     assert [files.read("a/b", *span) for span in ((), (2,), (2, 4), (3, 3))] == [b"012345", b"2345", b"23", b""]
     assert (files.exists("a/b"), files.exists("a/c")) == (True, False)
+
+
+@pytest.mark.slow
+def test_a_shard_that_falls_silent_while_it_takes_its_lease_does_not_hold_up_the_next(postgres):
+    with closing(Database(postgres.new_database())) as database:
+        schema.prepare(database)
+        take = partial(leases.take, shard=0, shards=1, address="", secret="")
+        with database.read() as silent:
+            silent.exec_driver_sql("BEGIN")
+            take(silent)
+            with database.write() as connection:
+                successor = take(connection)
+            silent.invalidate()
+
+        with database.read() as connection:
+            assert leases.current(connection) == [successor]

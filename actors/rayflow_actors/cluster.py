@@ -26,7 +26,8 @@ COORDINATOR, DISPATCHER, TRIGGERER = "coordinator", "dispatcher", "triggerer"
 _CONTROL_NAME = re.compile(rf"({COORDINATOR}|{DISPATCHER}|{TRIGGERER}|shard-\d+)/[0-9a-f]{{8}}")
 _LONGEST_TURN = 300  # Loading or expanding a million instances takes well under that.
 _PULSE = 2
-# Ray reuses an idle process only for the same environment. So no control actor gets one in which a task has run.
+# Ray reuses an idle process only for the same environment. So no shard gets one in which a task has run.
+# The other actors cannot have it: workers would inherit it from the dispatcher, and that from the coordinator.
 _OWN_PROCESSES = {"env_vars": {"RAYFLOW_CONTROL": "1"}}
 
 
@@ -161,7 +162,7 @@ def ensure(
         "num_cpus": 0,
         "max_concurrency": 4,  # A pulse takes up a thread.
         "scheduling_strategy": NodeAffinitySchedulingStrategy(site.control_node, soft=False),
-        "runtime_env": None if is_first_start or role is Triggerer else _OWN_PROCESSES,
+        "runtime_env": _OWN_PROCESSES if role is Shard and not is_first_start else None,
     }
     return cast(ActorHandle[Any], ray.remote(role).options(**options).remote(site, *arguments))
 

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _LOOK = 1.0
 _STARTING_SECONDS = 120
 _GUESTS_EVERY = 5
-_SPARE_EVERY = 300
+_SPARE_EVERY = 20  # The triggerer may have taken it.
 
 
 class Member:

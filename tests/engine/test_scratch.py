@@ -70,9 +70,10 @@ def test_a_value_that_is_lost_every_time_fails_its_consumer_in_the_end(play):
                 import ray
                 from rayflow.protocol.requests import PullXComs
                 from rayflow.runtime.link import current_link
+                from rayflow_actors import crews
 
                 path = current_link().call(PullXComs(task_id="make", key="return_value"))[-1].path
-                ray.get(ray.get_actor("dispatcher").hold.remote(path, None, 0))
+                ray.get(ray.get_actor(crews.current().name("dispatcher")).hold.remote(path, None, 0, ID))
 
             made = make()
             made >> lose() >> task(lambda data: None, task_id="use", retries=5)(made)

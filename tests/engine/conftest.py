@@ -6,7 +6,7 @@ SETTINGS = """
     num_cpus = 2
     num_gpus = 2
     stop_grace = 2
-    warm_idle = 4
+    warm_idle = 7
     team_priorities = { research = 1 }
     resources = { licence = 1 }
 

@@ -24,7 +24,9 @@ class Database:
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
             defaults = {"connect_timeout": "5", "application_name": "rayflow", "tcp_user_timeout": "20000"}
-            self.engine = create_engine(self.url.set(query=defaults | dict(self.url.query)), **options)
+            # Without the ping, each process would fail one more request after the database has come back.
+            full = self.url.set(query=defaults | dict(self.url.query))
+            self.engine = create_engine(full, pool_pre_ping=True, **options)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:

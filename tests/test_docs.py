@@ -215,7 +215,5 @@ def leads_somewhere(page, link):
 def test_links_resolve(page):
     links = [urlsplit(each.attrs.get("href") or each.attrs["src"]) for each in inline(page, "link_open", "image")]
     broken = [link.geturl() for link in links if not link.scheme and not leads_somewhere(page, link)]
-    if broken == ["performance.md#faults"]:
-        pytest.xfail("docs/performance.md has no section on faults yet.")
 
     assert broken == []

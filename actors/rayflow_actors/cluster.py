@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
+import psutil
 import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError
@@ -171,10 +172,24 @@ def _prepare_spare() -> None:
     importlib.import_module(Shard.module)
 
 
+_spare = ray.remote(_prepare_spare)
+
+
 def keep_spare(site: Site) -> None:
-    """Leave an idle process that has imported a shard's code. To start one takes most of a replacement's time."""
+    """Leave an idle process that has imported a shard's code. To start one takes most of a replacement's time.
+
+    This is for the engine: Ray gives no detached actor a process that has worked for another.
+    """
     there = NodeAffinitySchedulingStrategy(site.control_node, soft=False)
-    ray.remote(_prepare_spare).options(num_cpus=0, runtime_env=_OWN_PROCESSES, scheduling_strategy=there).remote()
+    _spare.options(num_cpus=0, runtime_env=_OWN_PROCESSES, scheduling_strategy=there).remote()
+
+
+def end_process(actor: ActorHandle[Any]) -> None:
+    """Of a control actor, from the same node. Ray gives a frozen one five more seconds, for which its callers wait."""
+    with suppress(KeyError, psutil.Error):
+        process = psutil.Process(ray._private.state.actors(actor._actor_id.hex())["Pid"] or os.getpid())
+        if process.pid != os.getpid() and process.name().startswith("ray::"):
+            process.kill()
 
 
 def control_actors() -> list[str]:

@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 _LOOK = 1.0
 _STARTING_SECONDS = 120
 _GUESTS_EVERY = 5
-_SPARE_EVERY = 20  # The triggerer may have taken it.
 
 
 class Member:
@@ -56,6 +55,7 @@ class Member:
         if not has_answered:
             self._silence += waited
             if self._silence > (self._role.frozen_after if self.is_ready else _STARTING_SECONDS):
+                cluster.end_process(self._actor)
                 self._replace("it does not answer")
             return
         try:
@@ -126,13 +126,9 @@ def members(site: cluster.Site, settings: "Settings", *, on_demand: bool) -> lis
 
 async def serve(ready: Callable[[str], None], site: cluster.Site, settings: "Settings") -> None:
     def keep() -> None:
-        keeper, spare_due = Keeper(members(site, settings, on_demand=False)), 0.0
+        keeper = Keeper(members(site, settings, on_demand=False))
         while True:
-            if not keeper.look(patience=0.5):
-                spare_due = 0
-            elif not site.is_fixed and time.monotonic() > spare_due:
-                cluster.keep_spare(site)
-                spare_due = time.monotonic() + _SPARE_EVERY
+            keeper.look()
 
     ready(cluster.own_host())
     await asyncio.to_thread(keep)

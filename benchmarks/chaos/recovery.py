@@ -18,7 +18,7 @@ from rayflow.rules.partitions import shard_of
 from tests.support.wait import until
 
 _LIMITS = {"shard killed": 2, "shard frozen": 10, "database back": 5}
-_REST = 3  # Seconds between two faults.
+_REST = 6  # Seconds between two faults, in which the next spare process starts.
 
 
 def recovery(rig: Rig, repeats: int) -> dict[str, Any]:
@@ -36,7 +36,8 @@ def recovery(rig: Rig, repeats: int) -> dict[str, Any]:
         time.sleep(2)
         rig.postgres.start()
 
-    faults = {
+    faults: dict[str, Callable[[], None]] = {
+        "no fault": lambda: None,  # It also starts the workers.
         "shard killed": lambda: one_shard(psutil.Process.kill),
         "shard frozen": lambda: one_shard(psutil.Process.suspend),
         "database back": restart_database,
@@ -72,6 +73,7 @@ def _time_to_resume(rig: Rig, fault: Callable[[], None], dag_ids: list[str]) -> 
 
         for dag_id in dag_ids:
             until(lambda: trigger(dag_id), every=0.02)  # noqa: B023
+        print(f"Both shards took a trigger after {time.time() - began:.2f} s", flush=True)
     for dag_id in dag_ids:
         rig.rest.wait(dag_id, run_id, every=0.5)
     return float(

@@ -92,16 +92,22 @@ class Role:
         self._pulse = time.monotonic()
         threading.Thread(target=_run_or_die, args=[self._with_pulse(serving)], daemon=True).start()
 
-    def address(self) -> str | None:
+    # Ray runs all calls on one event loop, so none may block.
+
+    async def address(self) -> str | None:
         """Where it listens, once it does. Also the sign of life."""
         if time.monotonic() - self._pulse > _LONGEST_TURN:
             raise Unavailable(f"Its event loop has been stuck for {_LONGEST_TURN} seconds.")
-        return self._address if self._is_ready.wait(timeout=1) else None
+        for _ in range(100):
+            if self._is_ready.is_set():
+                return self._address
+            await asyncio.sleep(0.01)
+        return None
 
-    def pulse(self) -> str | None:
+    async def pulse(self) -> str | None:
         """The same after a while, so that whoever watches always has a call open, which fails if this process dies."""
-        time.sleep(_PULSE)
-        return self.address()
+        await asyncio.sleep(_PULSE)
+        return await self.address()
 
     async def _with_pulse(self, serving: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(serving)
@@ -161,7 +167,6 @@ def ensure(
         "get_if_exists": True,
         "lifetime": "detached",
         "num_cpus": 0,
-        "max_concurrency": 4,  # A pulse takes up a thread.
         "scheduling_strategy": NodeAffinitySchedulingStrategy(site.control_node, soft=False),
         "runtime_env": _OWN_PROCESSES if role is Shard and not is_first_start else None,
     }

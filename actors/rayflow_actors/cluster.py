@@ -173,22 +173,6 @@ def ensure(
     return cast(ActorHandle[Any], ray.remote(role).options(**options).remote(site, *arguments))
 
 
-def _prepare_spare() -> None:
-    importlib.import_module(Shard.module)
-
-
-_spare = ray.remote(_prepare_spare)
-
-
-def keep_spare(site: Site) -> None:
-    """Leave an idle process that has imported a shard's code. To start one takes most of a replacement's time.
-
-    This is for the engine: Ray gives no detached actor a process that has worked for another.
-    """
-    there = NodeAffinitySchedulingStrategy(site.control_node, soft=False)
-    _spare.options(num_cpus=0, runtime_env=_OWN_PROCESSES, scheduling_strategy=there).remote()
-
-
 def end_process(actor: ActorHandle[Any]) -> None:
     """Of a control actor, from the same node. Ray gives a frozen one five more seconds, for which its callers wait."""
     with suppress(KeyError, psutil.Error):

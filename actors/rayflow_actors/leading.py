@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 
 _FALSE_STARTS = 3
 _LOOK = 0.25
-_SPARE_EVERY = 3
 _TAKEN = "Another Rayflow is scheduling from this database."
 
 
@@ -67,11 +66,7 @@ def lead(parent: Parent, settings: Settings, *, served_by: str | None, on_demand
             chief = [coordinator.Member(cluster.Coordinator, cluster.COORDINATOR, site, settings)]
             keeper = starting if on_demand else coordinator.Keeper(chief)
             parent.ready()
-            spare_due = 0.0
             while goes_on(site):
-                if not (site.is_fixed or on_demand) and time.monotonic() > spare_due:
-                    cluster.keep_spare(site)
-                    spare_due = time.monotonic() + _SPARE_EVERY
                 keeper.look(patience=0 if on_demand else _LOOK)
                 parent.wants_stop.wait(_LOOK if on_demand else 0)
     except Exception as error:

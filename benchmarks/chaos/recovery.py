@@ -18,7 +18,7 @@ from rayflow.rules.partitions import shard_of
 from tests.support.wait import until
 
 _LIMITS = {"shard killed": 2, "shard frozen": 10, "database back": 5}
-_REST = 6  # Seconds between two faults, in which the next spare process starts.
+_REST = 3  # Seconds between two faults.
 
 
 def recovery(rig: Rig, repeats: int) -> dict[str, Any]:

@@ -73,6 +73,9 @@ class Offspring:
             _end_cleaners(actors.values())
 
 
+offspring = Offspring()  # The process's own: workers' calls to the actor reach it from another thread.
+
+
 def _lives(actor_id: str, known: Collection[str]) -> bool:
     return actor_id in known or _state.actor_table(actor_id).get("State", "DEAD") != "DEAD"
 

@@ -70,3 +70,6 @@ class Shelf:
                     return
                 del self._entries[path]
                 self._bytes -= size
+
+
+shelf = Shelf()  # The process's own: workers' calls to the actor reach it from another thread.

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from rayflow.client import administration, pipelines
+from rayflow.client.subjects import administration, dags, instances, pipelines, runs
 from rayflow.client.transport import Transport
 
 
@@ -11,14 +11,14 @@ class Api:
 
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
-        self.dags = pipelines.Dags(transport)
+        self.dags = dags.Dags(transport)
         self.pipelines = pipelines.Pipelines(transport)
-        self.runs = pipelines.Runs(transport)
-        self.tasks = pipelines.Tasks(transport)
-        self.xcoms = pipelines.XComs(transport)
-        self.approvals = pipelines.Approvals(transport)
-        self.backfills = pipelines.Backfills(transport)
-        self.assets = pipelines.Assets(transport)
+        self.runs = runs.Runs(transport)
+        self.tasks = instances.Tasks(transport)
+        self.xcoms = instances.XComs(transport)
+        self.approvals = instances.Approvals(transport)
+        self.backfills = runs.Backfills(transport)
+        self.assets = runs.Assets(transport)
         self.pools = administration.Pools(transport)
         self.variables = administration.Variables(transport)
         self.connections = administration.Connections(transport)

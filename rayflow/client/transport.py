@@ -5,6 +5,7 @@ from itertools import count
 from typing import Any, Protocol
 
 PAGE = 1000
+ANY = "~"  # In the place of an id.
 
 
 class Transport(Protocol):
@@ -25,6 +26,9 @@ class Record(dict[str, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(f"There is no field {name!r}. It has: {', '.join(self)}.") from None
+
+
+Records = list[Record]  # Inside a subject, `list` is its method.
 
 
 class Subject:

@@ -1,12 +1,12 @@
 """The Python client, over HTTP and on the database itself. None of it needs an engine."""
 
-import inspect
 import re
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from rayflow.client import administration, pipelines, transport
+from rayflow.client import subjects, transport
 from rayflow.client.api import Api
 from rayflow.client.http import Http
 from rayflow.client.routes import ROUTES
@@ -46,7 +46,8 @@ def test_every_route_has_a_method(web):
         if not route["operationId"].endswith("_by_map_index")
     }
     known = {name.partition(".")[2]: (each.method, each.path.replace(":path", "")) for name, each in ROUTES.items()}
-    used = set(re.findall(r'"(\w+\.\w+)"', inspect.getsource(pipelines) + inspect.getsource(administration)))
+    source = "".join(path.read_text() for path in Path(subjects.__file__).parent.glob("*.py"))
+    used = set(re.findall(r'"(\w+\.\w+)"', source))
 
     assert {name: place for name, place in served.items() if name not in ALIASES | SUBMITTING | PUBLIC} == known
     assert used - {"0.0"} == ROUTES.keys()

@@ -1,0 +1,1 @@
+"""The operations of `Api`, a class for each subject."""

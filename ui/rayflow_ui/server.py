@@ -19,7 +19,7 @@ from rayflow_storage.processes import Process
 from rayflow_ui.access import ADMIN, new_token, prepare_admin
 from rayflow_ui.app import create_app
 from rayflow_ui.backend import Backend
-from rayflow_ui.cli.interrupts import Interrupts
+from rayflow_ui.interrupts import Interrupts
 from rayflow_ui.listening import listen, url_of
 from rayflow_ui.operations.caller import Caller
 from rayflow_ui.presence import Presence

@@ -25,6 +25,7 @@ from rayflow_ui.operations import (
     runs,
     secrets,
     surgery,
+    task_metrics,
     tasks,
     teams,
     users,
@@ -39,9 +40,9 @@ MAPPED = TASK + "/{map_index}"
 
 
 def add_routes(api: FastAPI) -> None:
-    from rayflow_ui.api import task_metrics  # It takes its paths from here.
-
-    task_metrics.add_routes(api)
+    add = partial(add_operation, api, "Metrics")  # First, or another route would take "metrics" for a map index.
+    add("GET", DAG + "/metrics", task_metrics.get_dag_metrics)
+    add("GET", TASK + "/metrics", task_metrics.get_task_instance_metrics)
 
     add = partial(add_operation, api, "Runs")
     add("POST", DAG + "/dagRuns", runs.trigger_dag_run)

@@ -8,7 +8,7 @@ import click
 
 from rayflow.errors import Conflict, Unavailable
 from rayflow_actors.children import Child
-from rayflow_ui.cli.interrupts import Interrupts
+from rayflow_ui.interrupts import Interrupts
 
 if TYPE_CHECKING:  # The engine is started before anything slow is imported.
     from rayflow_actors.gateway import Gateway

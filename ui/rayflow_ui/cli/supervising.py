@@ -11,7 +11,7 @@ import click
 from rayflow_actors.children import Child, configure_logging
 from rayflow_actors.parser import pulse
 from rayflow_ui.cli import standing_by
-from rayflow_ui.cli.interrupts import Interrupts
+from rayflow_ui.interrupts import Interrupts
 from rayflow_ui.listening import listen, url_of
 
 if TYPE_CHECKING:

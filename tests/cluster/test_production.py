@@ -3,15 +3,17 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 from contextlib import closing
+from importlib.metadata import version
 
 import pytest
 
 from tests.support.cli import RAYFLOW
 from tests.support.nodes import Nodes
 from tests.support.processes import Program, free_port
-from tests.support.rest import Rest
+from tests.support.rest import Rest, checked
 from tests.support.server import Server
 from tests.support.stage import KIT, Play
 from tests.support.wait import until
@@ -35,9 +37,13 @@ class Installation(Rest):
             "TEST_STAGE": str(folder / "stage"),
         }
         self.start_scheduler()
-        self.web = Program([RAYFLOW, "api-server", "--port", str(self.port)], folder / "api.log", self.env)
-        self.web.wait_until(self.is_healthy, "the API server")
+        self.start_api_server()
         self.log_in(self.env["RAYFLOW_ADMIN_PASSWORD"])
+
+    def start_api_server(self):
+        command = [RAYFLOW, "api-server", "--port", str(self.port)]
+        self.web = Program(command, self.home.with_name("api.log"), self.env)
+        self.web.wait_until(self.is_healthy, "the API server")
 
     def start_scheduler(self):
         log = self.home.with_name(f"scheduler-{secrets.token_hex(4)}.log")
@@ -46,7 +52,11 @@ class Installation(Rest):
 
     def command(self, *words, **env):
         env = {**os.environ, **self.env, **env}
-        return subprocess.run([RAYFLOW, *words], env=env, capture_output=True, text=True, timeout=150)
+        return subprocess.run([RAYFLOW, *words], env=env, input="", capture_output=True, text=True, timeout=150)
+
+    def wait_until_stopped(self):
+        assert self.scheduler.process.wait(60) == 0
+        until(lambda: not any(map(self.nodes.processes, ("Shard", "Dispatcher", "Coordinator"))))
 
     def close(self):
         self.scheduler.kill()
@@ -220,20 +230,108 @@ def test_stop_waits_for_tasks_and_the_next_start_goes_on(play, server):
     stopping = Program([RAYFLOW, "stop"], server.home.with_name("stop.log"), server.env)
     stopping.wait_until(lambda: "Still running: 1" in stopping.output, "the drain")
     play.open()
-    assert stopping.process.wait(60) == server.scheduler.process.wait(60) == 0
-    until(lambda: not any(map(server.nodes.processes, ("Shard", "Dispatcher", "Coordinator"))))
+    assert stopping.process.wait(60) == 0
+    server.wait_until_stopped()
     assert play.states() == {"first": "success", "second": "scheduled"}
 
     server.start_scheduler()
     assert play.finish() == "success"
 
 
-def test_a_folder_that_nodes_do_not_share_is_refused(server, tmp_path):
-    server.scheduler.stop()
+def test_stop_now_ends_tasks_and_those_that_allow_retries_run_again_at_the_next_start(play, server):
+    play.start("""
+        with DAG(ID):
+            @task(retry_delay=timedelta(hours=1))
+            def hold():
+                note(os.getpid())
+                wait_for()
+
+            hold.override(task_id="again", retries=1)(), hold.override(task_id="once", retries=0)()
+    """)
+    pids = set(map(int, play.notes(2)))
+    unconfirmed = server.command("stop", "--now")
+    assert (unconfirmed.returncode, "pass --yes" in unconfirmed.stderr) == (2, True)
+    assert checked(server.api.get("/api/v2/engine"))["state"] == "running"
+
+    assert server.command("stop", "--now", "--yes").returncode == 0
+    server.wait_until_stopped()
+    until(lambda: not pids & {process.pid for process in server.nodes.processes()}, what="both to end")
+    play.open()
+    server.start_scheduler()
+
+    assert play.finish() == "failed"
+    assert (play.states(), len(play.notes())) == ({"again": "success", "once": "failed"}, 3)
+    assert "stopped while the task ran" in play.instance("once")["error"]
+
+
+def test_a_restored_installation_goes_on_from_its_backup(play, server, postgres, tmp_path):
+    checked(server.api.post("/api/v2/variables", json={"key": "age", "value": "backed up"}))
+    play.start("""
+        from airflow.sdk import Variable
+
+        with DAG(ID):
+            @task
+            def make():
+                note("make")
+                return bytes(1_000_000)
+
+            @task(retries=1, retry_delay=timedelta(hours=1))
+            def use(made):
+                note("use")
+                wait_for()
+                return [len(made), Variable.get("age")]
+
+            use(make())
+    """)
+    play.notes(2)
+    url, storage = server.env["RAYFLOW_DATABASE_URL"], server.home / "storage"
+    postgres.run("pg_dump", "--format=custom", "--file", tmp_path / "dump", url)
+    shutil.copytree(storage, tmp_path / "storage")
+    checked(server.api.patch("/api/v2/variables/age", json={"key": "age", "value": "later"}))
+    play.open()
+    assert (play.finish(), play.result("use")) == ("success", [1_000_000, "later"])
+
+    assert server.command("stop", "--now", "--yes").returncode == 0
+    server.wait_until_stopped()
     server.web.stop()
+    postgres.drop_database(url)
+    postgres.run("pg_restore", "--create", "--exit-on-error", "--dbname", postgres.url("postgres"), tmp_path / "dump")
+    shutil.rmtree(storage)
+    shutil.copytree(tmp_path / "storage", storage)
+    assert server.command("drain", "--no-wait").returncode == 0
+    server.start_scheduler()
+    server.start_api_server()
+
+    play.wait_for_reason("use", "drained")
+    assert play.notes() == ["make", "use"]
+    assert server.command("resume").returncode == 0
+    assert (play.finish(), play.result("use")) == ("success", [1_000_000, "backed up"])
+    assert play.notes() == ["make", "use", "use"]
+
+
+def test_a_node_with_another_version_gets_no_tasks_until_it_has_the_scheduler_s(play, server, tmp_path):
+    (installed := tmp_path / "rayflow-0.0.1.dist-info").mkdir()
+    (installed / "METADATA").write_text("Metadata-Version: 2.1\nName: rayflow\nVersion: 0.0.1\n")
+    server.nodes.add("behind", {"PYTHONPATH": str(tmp_path)}, num_cpus=1, resources={"rare": 1})
+    play.start("""
+        with DAG(ID):
+            task(lambda: note(os.environ["TEST_NODE"]), task_id="there", resources={"rare": 1})()
+    """)
+    fault = f"it has Rayflow 0.0.1, and the scheduler has {version('rayflow')}"
+    play.wait_for_reason("there", fault)
+    checks = json.loads(server.command("doctor", "--output", "json").stdout)
+    assert [each["detail"] for each in checks if each["status"] == "failed"] == [fault]
+    assert play.notes() == []
+
+    installed.rename(tmp_path / "replaced")
+    assert (play.finish(), play.notes()) == ("success", ["behind"])
+
+
+def test_a_folder_that_nodes_do_not_share_is_refused(server, postgres, tmp_path):
+    another = {"RAYFLOW_HOME": str(tmp_path / "home"), "RAYFLOW_DATABASE_URL": postgres.new_database()}
     # Each process has a working folder of its own, so this one path is another folder for the nodes.
     command = [RAYFLOW, "scheduler", server.folder]
-    env = server.env | {"RAYFLOW_STORAGE_URL": "/proc/self/cwd/storage"}
+    env = server.env | another | {"RAYFLOW_STORAGE_URL": "/proc/self/cwd/storage"}
     refused = Program(command, tmp_path / "log", env, cwd=tmp_path)
 
     assert refused.process.wait(90) == 2

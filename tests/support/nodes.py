@@ -41,10 +41,10 @@ class Nodes:
             "TMPDIR": self._folder,
         }
 
-    def add(self, name: str, **offers: Any) -> None:
+    def add(self, name: str, env: Mapping[str, str] | None = None, **offers: Any) -> None:
         """Its tasks find its name in TEST_NODE."""
         offers = {"head_address": self.address, "object_store_memory": 200 * 2**20, **offers}
-        env = {**self._env, "TEST_NODE": name, "RAY_AUTH_TOKEN": self._token}
+        env = {**self._env, **(env or {}), "TEST_NODE": name, "RAY_AUTH_TOKEN": self._token}
         command = [sys.executable, "-m", __name__, self._folder, json.dumps(offers)]
         program = self._programs[name] = Program(command, self._logs / f"{name}.log", env, cwd=REPOSITORY)
         program.wait_until(lambda: _READY in program.output, f"node {name}")

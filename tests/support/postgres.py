@@ -110,6 +110,10 @@ class Postgres:
     def drop_database(self, url: str) -> None:
         self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
+    def run(self, program: str, *arguments: str | Path) -> None:
+        """One of its client programs, such as `pg_dump`."""
+        subprocess.run([self._programs / program, *arguments], check=True)
+
     def catch_up(self) -> None:
         """Return once it has replayed all that its primary has committed."""
         assert self._primary

@@ -44,12 +44,16 @@ def _drain(timeout: float | None) -> None:
 
 
 @click.command()
+@click.option("--no-wait", is_flag=True, help="Only give the order, as for a scheduler that has not started yet.")
 @_timeout
-def drain(timeout: float | None) -> None:
+def drain(no_wait: bool, timeout: float | None) -> None:
     """Start no more tasks, and wait for the running ones.
 
     Runs are still created, and wait. It holds until `rayflow resume`, even through a restart.
     """
+    if no_wait:
+        session.api().system.steer(state="draining")
+        return note("No task starts until `rayflow resume`.")
     _drain(timeout)
     note("Drained. `rayflow resume` lets tasks start again.")
 

@@ -78,6 +78,25 @@ def database_url(request, tmp_path):
     server.drop_database(url)  # This also ends connections that the test left open.
 
 
+@pytest.fixture
+def database(database_url):
+    """The same, opened and with its tables."""
+    from rayflow_storage import schema
+    from rayflow_storage.database import Database
+
+    with closing(Database(database_url)) as opened:
+        schema.prepare(opened)
+        yield opened
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def shared_database(request, tmp_path_factory):
+    """One database for all tests of a module."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path_factory.mktemp('database') / 'rayflow.db'}"
+    return request.getfixturevalue("postgres").new_database()
+
+
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     from tests.support.s3 import S3

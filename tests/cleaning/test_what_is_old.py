@@ -1,16 +1,14 @@
 """What counts as old, on rows made by hand."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from sqlalchemy import JSON, Boolean, Integer, LargeBinary, insert, select
 
 from rayflow.errors import Conflict
-from rayflow_storage import catalog, cleaning, schema, sweeps
+from rayflow_storage import catalog, cleaning, sweeps
 from rayflow_storage.cleaning import Survey
-from rayflow_storage.database import Database
 from rayflow_storage.tables import metadata
 from rayflow_storage.tables.base import Instant
 
@@ -20,13 +18,6 @@ def day(number):
 
 
 BLANK = {Instant: day(0), Boolean: False, Integer: 0, JSON: [], LargeBinary: b"", object: ""}
-
-
-@pytest.fixture
-def database(database_url):
-    with closing(Database(database_url)) as made:
-        schema.prepare(made)
-        yield made
 
 
 def add(database, table, /, **row):

@@ -12,7 +12,7 @@ from rayflow_storage.tables.dags import dag, version
 from tests.support.cli import invoke, rayflow
 from tests.support.server import Server
 from tests.support.wait import until
-from tests.support.web import serve_web
+from tests.support.web import web as web
 
 EMPTY = {"tasks": {"a": {"operator": "EmptyOperator"}}}
 
@@ -25,14 +25,6 @@ def echo(text):
 
 def token_of(web):
     return web.api.headers["Authorization"].split()[1]
-
-
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def web(request, tmp_path_factory):
-    home = tmp_path_factory.mktemp("home")
-    url = f"sqlite:///{home}/db" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
-    with serve_web(home, url) as web:
-        yield web
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -13,20 +13,13 @@ from rayflow.errors import BadInput, Conflict, Forbidden, NotFound
 from rayflow.protocol.submissions import SPEC_FILE
 from rayflow_storage import submissions
 from rayflow_ui.operations.submissions import MAX_BODY
-from tests.support.web import PASSWORD, serve_web
+from tests.support.web import PASSWORD
+from tests.support.web import web as web
 
 PLAIN = """
     with DAG(%r, schedule="@daily") as dag:
         task(lambda: 1, task_id="a", %s)() >> task(lambda: 2, task_id="b")()
 """
-
-
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def web(request, tmp_path_factory):
-    home = tmp_path_factory.mktemp("home")
-    url = f"sqlite:///{home}/db" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
-    with serve_web(home, url) as web:
-        yield web
 
 
 @pytest.fixture(scope="module")

@@ -53,3 +53,10 @@ def serve_web(home: Path, database_url: str, **more_settings: object) -> Iterato
         finally:
             server.should_exit = True
             thread.join()
+
+
+@pytest.fixture(scope="module")
+def web(shared_database: str, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Web]:
+    """A module that imports this fixture shares one on each database."""
+    with serve_web(tmp_path_factory.mktemp("home"), shared_database) as served:
+        yield served

@@ -1,9 +1,7 @@
 """What a shard does with many DAGs that are due at once. It needs no Ray for that."""
 
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-import pytest
 from sqlalchemy import event, select, update
 
 from rayflow.protocol.work import Code
@@ -11,20 +9,12 @@ from rayflow.settings import load_settings
 from rayflow.spec import DagSpec, ScheduleSpec, TaskSpec
 from rayflow_actors.shard.desk import Desk
 from rayflow_actors.shard.scheduler import Scheduler
-from rayflow_storage import catalog, leases, schema
+from rayflow_storage import catalog, leases
 from rayflow_storage.committing import Committer
-from rayflow_storage.database import Database
 from rayflow_storage.tables.dags import dag
 from rayflow_storage.tables.runs import run
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
-
-
-@pytest.fixture
-def database(database_url):
-    with closing(Database(database_url)) as made:
-        schema.prepare(made)
-        yield made
 
 
 def publish(database, names, days=1, **options):

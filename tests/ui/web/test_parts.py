@@ -2,14 +2,11 @@
 
 import asyncio
 import random
-from contextlib import closing
 from itertools import combinations
 
 import pytest
 from sqlalchemy import insert
 
-from rayflow_storage import schema
-from rayflow_storage.database import Database
 from rayflow_storage.files import Files
 from rayflow_storage.listings.instances import InstanceKey
 from rayflow_storage.tables.runs import instance, log_chunk
@@ -19,13 +16,6 @@ from rayflow_ui.web import live
 from rayflow_ui.web.drawing.layout import Item, arrange
 
 KEY = InstanceKey(1, "t", -1)
-
-
-@pytest.fixture
-def database(database_url):
-    with closing(Database(database_url)) as database:
-        schema.prepare(database)
-        yield database
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -17,6 +17,11 @@ def revisions() -> list[str]:
     return sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 
 
+def exists(database: Database) -> bool:
+    with database.read() as connection:
+        return _revision(connection) is not None
+
+
 def prepare(database: Database) -> None:
     """Bring the database to this version's schema. Several processes may do so at once."""
     latest = revisions()[-1]

@@ -6,8 +6,11 @@ import psutil
 import pytest
 
 from rayflow.errors import BadInput
+from rayflow.protocol.lookups import StoredVariable
 from rayflow_actors.parser.files import inspect, preview
 from rayflow_actors.parser.once import register_file
+from rayflow_storage import schema
+from rayflow_storage.vault import Vault
 from tests.support.wait import until
 
 
@@ -133,6 +136,27 @@ def test_a_preview_lists_runs_and_asks_which_dag(project):
     assert [run.run_after.day for run in preview(path, project.settings, "a", now, 2)] == [5, 6]
     with pytest.raises(BadInput, match="Choose one with --dag"):
         preview(path, project.settings, None, now, 2)
+
+
+def test_a_check_and_a_preview_read_variables_and_write_nothing(project):
+    before = "from rayflow import Variable as V; V.set('a', V.get('a', '') + '1'); V.delete('b')"
+    seen = "task_id='-'.join([V.get('a'), *V.keys()])"
+    path = project.write_dag("sets.py", before=before, arguments="schedule='@daily'", task=seen)
+    project.settings.home.mkdir(exist_ok=True)
+    assert not schema.exists(project.database)
+
+    assert results(project, path)["sets.py"].specs[0].tasks[0].task_id == "1-a"
+    assert not schema.exists(project.database)
+
+    schema.prepare(project.database)
+    vault, stored = Vault(project.settings), [StoredVariable(key=key, value="0") for key in "abc"]
+    with project.database.write() as connection:
+        vault.put(connection, stored)
+
+    assert results(project, path)["sets.py"].specs[0].tasks[0].task_id == "01-a-c"
+    assert preview(path, project.settings, None, datetime.now(UTC), 1)
+    with project.database.read() as connection:
+        assert vault.every(connection, StoredVariable) == stored
 
 
 def test_a_run_by_hand_adds_a_version_only_for_new_code_and_schedules_nothing(each_project):

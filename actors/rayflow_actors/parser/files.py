@@ -36,7 +36,7 @@ def inspect(paths: Iterable[Path], folder: Path, settings: Settings) -> Iterator
     files = list(dict.fromkeys(_checked(os.path.relpath(path, root)) for path in paths))
     owners: dict[str, str] = {}
     done: dict[str, ParsedFile] = {}
-    with closing(Pool(_checked(root), settings)) as pool:
+    with closing(Pool(_checked(root), settings, is_trial=True)) as pool:
         for file in files:
             pool.submit(file)
         for file in files:
@@ -51,7 +51,7 @@ def inspect(paths: Iterable[Path], folder: Path, settings: Settings) -> Iterator
 def preview(path: Path, settings: Settings, dag_id: str | None, now: datetime, count: int) -> list[RunPlan]:
     """The first runs of a DAG that is new at `now`. Without an id, the file must have one DAG."""
     folder, file = split(path)
-    with closing(Pool(folder, settings)) as pool:
+    with closing(Pool(folder, settings, is_trial=True)) as pool:
         parsed = import_one(pool, file, Preview(dag_id=dag_id, now=now, count=count))
     return list(parsed.runs)
 

@@ -4,11 +4,13 @@ import asyncio
 import os
 import secrets
 import threading
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rayflow.errors import BadInput
 from rayflow.protocol.lookups import ListVariables, SetVariable, VaultRequest
 from rayflow.protocol.requests import Request
+from rayflow.secrets.trial import Trial
 from rayflow.settings import Settings
 from rayflow_actors import wire
 
@@ -18,9 +20,13 @@ if TYPE_CHECKING:
 
 
 class Lookups:
-    """Serves from a thread. A request's token is the file that asks, whose team decides what it may see."""
+    """Serves from a thread. A request's token is the file that asks, whose team decides what it may see.
 
-    def __init__(self, origin: str, settings: Settings) -> None:
+    A trial writes nothing to the database: no variable, and no table.
+    """
+
+    def __init__(self, origin: str, settings: Settings, *, is_trial: bool = False) -> None:
+        self._trial = Trial() if is_trial else None
         self.secret = secrets.token_hex(32)
         self._origin, self._settings = origin, settings
         self._opened: tuple[Database, Vault] | None = None
@@ -32,12 +38,8 @@ class Lookups:
     def handle(self, request: Request[Any], call: wire.Call) -> None:
         if not isinstance(request, VaultRequest):
             raise BadInput("While a DAG file is imported, only variables and connections can be asked for.")
-        url = self._settings.database_url.get_secret_value()
-        is_unmade = url.startswith("sqlite:///") and not os.path.exists(os.path.expanduser(url[len("sqlite:///") :]))
-        if is_unmade and not isinstance(request, SetVariable):  # To check a file is no reason to make a home.
-            call.answer([] if isinstance(request, ListVariables) else None)
-        else:
-            call.answer(self._answer(request, call.token or ""))
+        stored = partial(self._answer, file=call.token or "")
+        call.answer(self._trial.answer(request, stored) if self._trial else stored(request))
 
     def hung_up(self, peer: wire.Peer) -> None:
         pass
@@ -51,6 +53,11 @@ class Lookups:
             self._opened[0].close()
 
     def _answer(self, request: VaultRequest, file: str) -> object:
+        nothing: object = [] if isinstance(request, ListVariables) else None
+        url = self._settings.database_url.get_secret_value()
+        is_unmade = url.startswith("sqlite:///") and not os.path.exists(os.path.expanduser(url[len("sqlite:///") :]))
+        if is_unmade and not isinstance(request, SetVariable):  # To check a file is no reason to make a home.
+            return nothing
         # Most files ask for nothing, and `check` and `schedule` then need none of this.
         from rayflow_storage import schema
         from rayflow_storage.database import Database
@@ -58,8 +65,12 @@ class Lookups:
         from rayflow_storage.vault import Vault
 
         if not self._opened:
-            database = Database(self._settings.database_url.get_secret_value())
-            schema.prepare(database)
+            database = Database(url)
+            if not self._trial:
+                schema.prepare(database)
+            elif not schema.exists(database):
+                database.close()
+                return nothing
             self._opened = database, Vault(self._settings)
         database, vault = self._opened
         with database.write() if isinstance(request, SetVariable) else database.read() as connection:

@@ -69,6 +69,7 @@ class Pool:
         *,
         origin: str | None = None,
         background: bool = False,
+        is_trial: bool = False,
         allowed: Callable[[str], list[str] | None] = lambda _: None,
     ) -> None:
         self._allowed = allowed
@@ -85,7 +86,7 @@ class Pool:
         self._by_number: dict[int, _Import] = {}  # Those that run.
         self._messages: SimpleQueue[Started | Report | None] = SimpleQueue()
         self._start_server()
-        self._lookups = Lookups(origin or folder, settings)
+        self._lookups = Lookups(origin or folder, settings, is_trial=is_trial)
 
     def __len__(self) -> int:
         with self._lock:

@@ -8,6 +8,7 @@ from rayflow.protocol.requests import Request
 from rayflow.protocol.work import RunInfo
 from rayflow.rules.instances import Instance
 from rayflow.rules.run import Run
+from rayflow.secrets.trial import Trial
 from rayflow.testing.world import MemorySpill, World
 from rayflow_storage import xcoms
 from rayflow_storage.listings import instances
@@ -20,21 +21,16 @@ class StoredSecrets:
 
     def __init__(self, backend: Backend, team: str | None) -> None:
         self.backend, self._team = backend, team
-        self._set: dict[str, str | None] = {}
+        self._trial = Trial()
 
     def call(self, request: Request[Any], /) -> Any:
-        if isinstance(request, lookups.SetVariable):
-            return self._set.update({request.key: request.value})
-        if isinstance(request, lookups.GetVariable) and request.key in self._set:
-            return self._set[request.key]
         if not isinstance(request, lookups.VaultRequest):
             raise BadInput(f"{type(request).__name__} is answered only for a running task.")
+        return self._trial.answer(request, self._stored)
+
+    def _stored(self, request: lookups.VaultRequest) -> Any:
         with self.backend.database.read() as connection:
-            found = Vault(self.backend.settings).answer(connection, request, self._team)
-        if isinstance(request, lookups.ListVariables):
-            every = dict.fromkeys(found, "") | self._set
-            return sorted(key for key, value in every.items() if value is not None and key.startswith(request.prefix))
-        return found
+            return Vault(self.backend.settings).answer(connection, request, self._team)
 
 
 class _Spill(MemorySpill):

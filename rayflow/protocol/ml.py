@@ -4,12 +4,22 @@ from rayflow.protocol.requests import Request
 from rayflow.protocol.work import Message, Value
 
 
+class Upstream(Message, frozen=True, kw_only=True):
+    """The instances of a task that lie in the same items of the mapped groups that it shares with the caller."""
+
+    task_id: str
+    items: tuple[int, ...] = ()  # Outermost first.
+    is_nested: bool = False  # It is mapped at several levels, so its map index does not tell its item.
+
+
 class FindFreshStart(Request[int], frozen=True, kw_only=True):
     """A number that changes whenever the instance, or one of `upstream`, has succeeded once more."""
 
     task_id: str
     map_index: int
-    upstream: tuple[tuple[str, int | None], ...] = ()  # Tasks, each at one map index or at all.
+    upstream: tuple[Upstream, ...] = ()
+    # Its trigger rule does not wait for them all. Then it is no news that one ends, but only that one is cleared.
+    starts_early: bool = False
 
 
 class RecordMetrics(Request[None], frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
 
-from rayflow.protocol.ml import FindFreshStart
+from rayflow.protocol.ml import FindFreshStart, Upstream
 from rayflow.protocol.requests import FindInstances, FindRuns, FindTasks, InstanceInfo, ListXComs, PushXCom
 from rayflow.protocol.work import RETURN_KEY, Assignment, RunInfo
 from rayflow.runtime.dag_run import DagRun, FoundInstance, page_of
@@ -215,14 +215,19 @@ class TaskInstance:
 
     def checkpoint_url(self) -> str:
         """It changes once the task has succeeded, when a task just before it has run again, and with the code."""
-        me, before = self._dag.task_dict[self.task_id], list[tuple[str, int | None]]()
-        for task in me.upstream_list if me.trigger_rule not in MAY_START_EARLY else ():
-            if set(task.mapped_groups).isdisjoint(me.mapped_groups):
-                before.append((task.task_id, None))
-            elif task.mapping_depth == 1:  # The group's other items go their own ways.
-                before.append((task.task_id, self.map_path[0]))
+        me, before = self._dag.task_dict[self.task_id], []
+        for task in me.upstream_list:
+            shared = len(set(task.mapped_groups) & set(me.mapped_groups))  # Their other items go their own ways.
+            before.append(
+                Upstream(task_id=task.task_id, items=self.map_path[:shared], is_nested=task.mapping_depth > 1)
+            )
         self.has_used_checkpoints = True
-        request = FindFreshStart(task_id=self.task_id, map_index=self.map_index, upstream=tuple(before))
+        request = FindFreshStart(
+            task_id=self.task_id,
+            map_index=self.map_index,
+            upstream=tuple(before),
+            starts_early=me.trigger_rule in MAY_START_EARLY,
+        )
         return f"{self._xcoms.checkpoint_url}/{self._xcoms.link.call(request)}-{self._snapshot[:16]}"
 
     def get_template_context(self) -> Any:

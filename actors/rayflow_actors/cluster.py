@@ -20,6 +20,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayflow.errors import Stale, Unavailable
+from rayflow_actors import storage_login
 from rayflow_actors.children import configure_logging
 from rayflow_actors.crews import Crew
 
@@ -65,6 +66,9 @@ class Site:
         """For one that runs users' code."""
         if self.public_url:
             os.environ.setdefault("AIRFLOW__API__BASE_URL", self.public_url)  # Where links in messages lead.
+        environment = ray.get_runtime_context().runtime_env
+        # In a container of the task's own, these variables are all that there is.
+        storage_login.protect(self.storage_url, () if "image_uri" in environment else environment.get("env_vars", ()))
 
 
 # Ray is given these shells instead of the real classes. It imports an actor's class in whoever starts or looks up the

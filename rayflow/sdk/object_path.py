@@ -158,7 +158,8 @@ def _file_system(path: UPath, conn_id: str | None) -> Any:
             known[key] = path.fs
         else:
             known[key] = _file_system_maker(path.protocol)(conn_id, dict(path.storage_options))
-            known[key].clear_instance_cache()  # Or fsspec would keep each one for ever.
+            # Or fsspec would keep each one for ever. The others stay: checkpoints find Rayflow's own among them.
+            type(known[key])._cache.pop(known[key]._fs_token, None)
         known[key].invalidate_cache()
     return known[key]
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,20 @@ from rayflow.errors import BadInput, Unavailable
 from rayflow.syncing import make_synced_folder, sync
 
 _STRIDE = 4 * 2**20
+
+
+@cache
+def file_system(url: str) -> tuple[Any, str]:
+    """With the URL's path in it. A process keeps the credentials and the endpoint that its first call finds."""
+    import fsspec  # Workers on a local folder never need it.
+
+    filesystem, root = fsspec.url_to_fs(url, use_listings_cache=False)
+    if "s3" in filesystem.protocol:
+        filesystem.connect()  # Or it would read the environment at its first request.
+    return filesystem, root.rstrip("/")
+
+
+os.register_at_fork(after_in_child=file_system.cache_clear)  # fsspec's event loop does not come along.
 
 
 class Files:
@@ -28,12 +42,9 @@ class Files:
     def is_folder(self) -> bool:
         return self._folder is not None
 
-    @cached_property
+    @property
     def _remote(self) -> tuple[Any, str]:
-        import fsspec  # Workers on a local folder never need it.
-
-        filesystem, root = fsspec.url_to_fs(self.url, use_listings_cache=False)
-        return filesystem, root.rstrip("/")
+        return file_system(self.url)
 
     def write(self, path: str, frames: Iterable[bytes | memoryview]) -> None:
         """Store the frames, joined, and return once they would survive a loss of power."""

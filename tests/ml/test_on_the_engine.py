@@ -130,6 +130,60 @@ def test_training_goes_on_after_a_crash_but_not_once_it_or_its_input_is_done_aga
     assert stored(backend, "checkpoints") == []
 
 
+@pytest.mark.parametrize("shape", ["early", "nested"])
+def test_checkpoints_last_until_a_task_before_is_cleared(play, shape):
+    play.dag_id += shape
+    play.start(f"""
+        with DAG(ID):
+            @task
+            def data(_):
+                wait_for()
+            @task(trigger_rule={"always" if shape == "early" else "all_success"!r})
+            def train(checkpoint_dir):
+                note(bool(checkpoint_dir.latest()))
+                with checkpoint_dir.save():
+                    pass
+                raise RuntimeError
+            @task_group
+            def group(item):
+                data.expand(_=[1, 2]) >> train()
+            {"data(1) >> train()" if shape == "early" else "group.expand(item=[1])"}
+    """)
+    if shape == "early":
+        play.wait_until("train", "failed")
+    play.open()
+    play.finish()
+    data, train = ("data", "train") if shape == "early" else (["group.data", 0], "group.train")
+
+    clear(play, train)
+    clear(play, data, train)
+    assert play.notes() == ["False", "True", "False"]
+
+
+@pytest.mark.slow
+def test_what_a_task_sets_for_aws_does_not_reach_the_storage(play):
+    state = play.run("""
+        def store(checkpoint_dir):
+            with checkpoint_dir.save():
+                note(os.environ["AWS_PROFILE"])
+            return "x" * 100_000
+
+        with DAG(ID):
+            @task
+            def fetches_the_code():
+                pass
+            @task(isolated=True)
+            def sets(checkpoint_dir):
+                note("s3fs" in sys.modules)
+                os.environ["AWS_PROFILE"] = "set"
+                return store(checkpoint_dir)
+            given = task(store, runtime_env={"env_vars": {"AWS_PROFILE": "given"}})
+            fetches_the_code() >> sets() >> given()
+    """)
+
+    assert (state, play.notes()) == ("success", ["False", "set", "given"])
+
+
 def test_a_check_compares_with_recent_successes(play):
     play.write("""
         from rayflow import check_metric

@@ -15,11 +15,16 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
+from rayflow import extensions
 from rayflow.errors import BadInput
 from rayflow.protocol.submissions import PICKLE_FILE, PYTHON, buffer_file
 from rayflow.sdk.building import building
 
 LOADER = "loader"  # The persistent id by which a pickle refers to its `Loader`.
+
+# Where, how often and how many at once: what a policy is there to govern, and a worker cannot.
+_OF_DAGS = ("max_active_runs", "max_active_tasks", "dagrun_timeout")
+_OF_TASKS = ("queue", "pools", "resources", "retry", "weight", "max_active_tis_per_dag", "max_active_tis_per_dagrun")
 
 
 def load(namespace: dict[str, Any], python: str) -> None:
@@ -35,6 +40,33 @@ def load(namespace: dict[str, Any], python: str) -> None:
         dag = Loader(stream, namespace).load()
     dag.fileloc = file
     namespace["__dag__"] = dag
+    vars(dag).pop("_is_extended", None)  # By the submitter's own extensions, in a `dag.test()`.
+    if extensions.installed().policies:
+        before = _in_the_engines_hands(dag)
+        if extensions.apply(dag):
+            _refuse_changes(dag, before)
+
+
+def _in_the_engines_hands(dag: Any) -> dict[tuple[str, str], Any]:
+    from rayflow.sdk.compile import to_spec
+
+    spec = to_spec(dag)
+    parts = [("the DAG", spec, _OF_DAGS), *((f"task {task.task_id!r}", task, _OF_TASKS) for task in spec.tasks)]
+    return {(whose, name): getattr(part, name) for whose, part, names in parts for name in names}
+
+
+def _refuse_changes(dag: Any, before: dict[tuple[str, str], Any]) -> None:
+    """The engine has the structure that the client built, so it would go on as if there were no policy."""
+    changes = [
+        f"{name} of {whose} to {value!r}"
+        for (whose, name), value in _in_the_engines_hands(dag).items()
+        if (whose, name) not in before or before[whose, name] != value
+    ]
+    if changes:
+        raise BadInput(
+            f"A cluster policy sets {'; '.join(changes[:5])}. It cannot change that in a submitted DAG, "
+            "so give the DAG what the policy asks for, and submit it again."
+        )
 
 
 class Loader(pickle.Unpickler):

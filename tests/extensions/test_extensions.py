@@ -5,9 +5,11 @@ import textwrap
 
 import pytest
 
-from rayflow import extensions
+from rayflow import DAG, EmptyOperator, extensions
+from rayflow.client.bundle import bundle
 from rayflow.extensions import discovery
 from rayflow.loading import LoadError, load_file
+from rayflow.protocol.submissions import DAG_FILE
 from tests.support.running import run_file
 
 PLUGIN = "from airflow.plugins_manager import AirflowPlugin\nfrom airflow.listeners import hookimpl\n"
@@ -123,6 +125,24 @@ def test_a_policy_refuses_or_leaves_out_a_dag(write):
     assert list(load_file(good, good.parent).dags) == ["a"]
     with pytest.raises(LoadError, match=r"bad.py:3: .*task 't' of DAG 'a': name an owner"):
         load_file(bad, bad.parent)
+
+
+def test_a_submitted_dag_must_have_what_a_policy_asks_of_the_engine(write, tmp_path):
+    write("site/airflow_local_settings.py", "def task_policy(t): t.pool, t.owner = 'db', 'platform'")
+
+    def submitted(name, **arguments):
+        with DAG("sent") as dag:
+            EmptyOperator(task_id="t", **arguments)
+        vars(dag)["_is_extended"] = True  # As a `dag.test()` under the submitter's own listeners leaves it.
+        folder = tmp_path / name
+        for path, content in bundle(dag).files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(content)
+        return load_file(folder / DAG_FILE, folder).dags["sent"]
+
+    assert submitted("heeds", pool="db").get_task("t").owner == "platform"
+    with pytest.raises(LoadError, match=r"A cluster policy sets pools of task 't' to \{'db': 1\}"):
+        submitted("ignores")
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from rayflow.client import CannotStart, notices, stop_embedded
 from rayflow.errors import Unavailable
 from tests.submit.test_runs import SCRIPT
 from tests.support.cli import RAYFLOW
+from tests.support.server import Server
 from tests.support.wait import until
 
 LEAVES = """
@@ -87,6 +88,17 @@ def test_it_is_shared_outlives_its_callers_stops_when_idle_and_comes_back(home, 
     assert stop_embedded()
     until(lambda: all(map(has_ended, second)), 5, "its processes to end")
     assert not stop_embedded()
+
+
+@pytest.mark.slow
+def test_an_idle_one_makes_way_for_standalone(home, tmp_path):
+    client = rayflow.connect()
+    client.variables.create("kept", "yes")
+
+    with Server(home, tmp_path / "dags") as server:
+        assert not notices.read(home / notices.EMBEDDED)
+        assert client.variables.get("kept").value == "yes"
+        assert client.http.url.rstrip("/") == server.url.rstrip("/")
 
 
 def test_it_does_not_stand_in_for_a_cluster_nor_believe_an_old_notice(home, monkeypatch):

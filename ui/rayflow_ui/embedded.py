@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("rayflow_ui.embedded")
 
 _RETENTION_INTERVAL = 3600
+_LAST_REQUEST = 2  # Seconds for one that is under way to end. A successor holds further ones off.
 
 
 def main(idle_timeout: float) -> None:
@@ -63,7 +64,12 @@ def main(idle_timeout: float) -> None:
                 if retention:
                     retention.stop()
                 retention, retained_at = start("rayflow_ui.cli.retention"), time.monotonic()
-            if _unused_for(used) > idle_timeout / 2 and _is_busy(backend):
+            if notices.read(successor := settings.home / notices.SUCCESSOR):
+                if _is_busy(backend):
+                    successor.unlink(missing_ok=True)
+                elif _unused_for(used) > _LAST_REQUEST:
+                    return log.info("Making way for `rayflow standalone`.")
+            elif _unused_for(used) > idle_timeout / 2 and _is_busy(backend):
                 os.utime(used)
             elif _unused_for(used) > idle_timeout and _take_turn(turn, settings.home):
                 if _unused_for(used) > idle_timeout:  # Nobody has come in between.

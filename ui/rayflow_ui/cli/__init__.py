@@ -124,6 +124,7 @@ def standalone(source: str, ref: str | None, subfolder: str | None, port: int, h
     from rayflow_ui.cli.supervising import supervise
 
     serving.adopt_source(source, ref)
+    serving.relieve_embedded()
     supervise(host, port, proxies, source=source, ref=ref, subfolder=subfolder)
 
 

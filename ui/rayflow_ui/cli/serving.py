@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ from typing import Any
 import click
 
 from rayflow.errors import BadInput
+from rayflow.settings_files import read_files
 from rayflow_ui.cli import layout
+
+_PATIENCE = 60
 
 
 def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,6 +27,21 @@ def adopt_source(source: str, ref: str | None) -> None:
         raise BadInput(f"{source!r} is not a folder, nor the URL of a git repository or of a folder.")
     if os.path.isdir(source) and ref is None:
         layout.adopt(Path(source))
+
+
+def relieve_embedded() -> None:
+    """Have the Rayflow that `connect()` started end, unless it has work."""
+    from rayflow.client import notices
+
+    home, _ = read_files()
+    if not (os.path.exists(home / notices.EMBEDDED) and notices.read(home / notices.EMBEDDED)):
+        return
+    asking, deadline = home / notices.SUCCESSOR, time.monotonic() + _PATIENCE
+    with notices.alone(home / notices.TURN):
+        notices.post(asking, pid=os.getpid())
+        while asking.exists() and notices.read(home / notices.EMBEDDED) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        asking.unlink(missing_ok=True)
 
 
 def listening_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
@@ -239,6 +240,19 @@ def test_a_new_pipeline_replaces_none(server):
     assert server.api.get("/api/v2/pipelines/gone").status_code == 404
     for path in ("/dags?q=taken", "/dags/taken"):
         assert 'href="/dags/taken/edit"' in server.api.get(path).text
+
+
+def test_of_saves_at_the_same_moment_one_is_stored(server):
+    base = ask(server, "raced", text="\ufeff" + PAIR, saves=True)["saved"]["base"]
+    texts = [f"description: by {name}\n{PAIR}" for name in "ab"]
+
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(lambda text: ask(server, "raced", text=text, saves=True, base=base), texts))
+
+    [winner] = [each for each in answers if "saved" in each]
+    [loser] = [each for each in answers if "conflict" in each]
+    assert stored(server, "raced")["source"] == winner["text"] and loser["conflict"]["base"] == winner["saved"]["base"]
+    assert server.api.put("/api/v2/pipelines/raced", params={"replaces": base}, content=PAIR).status_code == 409
 
 
 def test_only_allowed_operators_are_offered_and_taken(server, post):

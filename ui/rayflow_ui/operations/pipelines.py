@@ -83,6 +83,15 @@ class Verdict(Model):
 
 Checked = Sequence[tuple[DagSpec, compiler.Compiled]]
 Version = Annotated[Count | None, Field(description="By default the last that was sent.")]
+Replaces = Annotated[
+    str | None,
+    Field(description="The SHA-256 of the `source` that you mean to replace, or `nothing`. Any other gets a 409."),
+]
+NOTHING = "nothing"
+
+
+class Overtaken(Conflict):
+    """The stored text is not the one that was to be replaced."""
 
 
 @reads(Role.VIEWER)
@@ -110,10 +119,12 @@ def get_pipeline(caller: Caller, dag_id: str, version_number: Version = None) ->
 
 
 @changes(Role.USER, may_be_new=True)
-def put_pipeline(caller: Caller, dag_id: str, sent: RawBody, team: TeamName = None) -> Stored:
+def put_pipeline(
+    caller: Caller, dag_id: str, sent: RawBody, team: TeamName = None, replaces: Replaces = None
+) -> Stored:
     """Rayflow's own. Create or replace a DAG, from YAML or JSON. Any fault gets a 422, and changes nothing."""
     team = _team_for(caller, dag_id, team)
-    outcomes = _store(caller, _compile(caller, sent.text, dag_id, team), team)
+    outcomes = _store(caller, _compile(caller, sent.text, dag_id, team), team, replaces)
     with caller.read() as connection:
         row = _pipeline(connection, dag_id)
     return Stored.model_validate(row._asdict() | {"outcome": next(name for name, ids in outcomes if ids)})
@@ -205,6 +216,7 @@ def _compile(caller: Caller, text: str, dag_id: str | None, team: str | None) ->
     settings = caller.backend.settings
     with caller.read() as connection:
         allowed, foreign = allowed_for(caller, connection, team).operators, pipelines.foreign_pools(connection, team)
+    text = text.lstrip("\ufeff")  # Or the `source` that is read back would have another digest.
     request = compiler.Compile(
         text=text, dag_id=dag_id, allowed=allowed, queues=list(settings.queues), foreign_pools=foreign
     )
@@ -214,7 +226,7 @@ def _compile(caller: Caller, text: str, dag_id: str | None, team: str | None) ->
     return [(DagSpec.model_validate_json(each.spec), each) for each in answer.compiled]
 
 
-def _store(caller: Caller, checked: Checked, team: str | None) -> AllStored:
+def _store(caller: Caller, checked: Checked, team: str | None, replaces: str | None = None) -> AllStored:
     """All texts go into one snapshot, of which a worker fetches only the file that it needs."""
     backend, ids = caller.backend, [spec.dag_id for spec, _ in checked]
     digests = {spec.dag_id: (each.spec_digest, digest_of(each.text.encode())) for spec, each in checked}
@@ -224,7 +236,11 @@ def _store(caller: Caller, checked: Checked, team: str | None) -> AllStored:
     def survey(connection: Connection) -> AllStored:
         holders, found = pipelines.holders(connection, ids), AllStored(created=[], updated=[], unchanged=[])
         for dag_id in ids:
-            if (holder := holders.get(dag_id)) is None:
+            holder = holders.get(dag_id)
+            stored = holder.code_digest if holder and holder.is_pipeline else NOTHING
+            if replaces not in (None, stored) and stored != digests[dag_id][1]:
+                raise Overtaken(f"Someone else has saved, made or deleted pipeline {dag_id!r} meanwhile.")
+            if holder is None:
                 found.created.append(dag_id)
                 continue
             _check_holder(caller, holder, team)

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from rayflow.errors import BadInput, Conflict, NotFound
 from rayflow_ui.inputs import parse_json
-from rayflow_ui.operations import dags, palette, pipelines, teams, versions
+from rayflow_ui.operations import dags, palette, pipelines, teams
 from rayflow_ui.operations.base import MAX_PAGE, Input, Paging
 from rayflow_ui.operations.caller import Role
 from rayflow_ui.web.editor import canvas
@@ -90,22 +90,21 @@ def answer(visit: Visit, body: bytes, dag_id: str) -> dict[str, Any]:
 def _save(visit: Visit, draft: Draft, base: str | None) -> dict[str, Any]:
     if draft.faults:
         raise BadInput("Nothing was saved. Mend the problems first.")
-    highest, stored = _highest_version(visit, draft.dag_id), _stored(visit, draft.dag_id)
-    if _digest(stored) != base and not (stored and stored.source == draft.text):
-        if stored is None:
+    if _stored(visit, draft.dag_id) is None:
+        _require_free(visit, draft.dag_id)
+    try:
+        saved = pipelines.put_pipeline(draft.caller, draft.dag_id, draft.body, draft.team, base or pipelines.NOTHING)
+    except pipelines.Overtaken:
+        if (stored := _stored(visit, draft.dag_id)) is None:
             words = "Someone has deleted this pipeline since you opened it."
         elif base is None:
             words = "Someone has made a pipeline with this id since you began."
         else:
             words = f"Someone has saved version {stored.version_number} since you opened this."
         return {"conflict": {"words": f"Nothing was saved. {words}", "base": _digest(stored)}}
-    if stored is None:
-        _require_free(visit, draft.dag_id)
-    saved = pipelines.put_pipeline(draft.caller, draft.dag_id, draft.body, draft.team)
-    told: dict[str, Any] = {"saved": {"version": saved.version_number, "base": sha256(draft.text.encode()).hexdigest()}}
-    if saved.version_number > highest + 1:
-        told["warning"] = "Someone else saved at the same moment. Yours is the last; theirs is under Versions."
-    elif saved.is_pinned:
+    base = sha256(draft.text.lstrip("\ufeff").encode()).hexdigest()
+    told: dict[str, Any] = {"saved": {"version": saved.version_number, "base": base}}
+    if saved.is_pinned:
         told["warning"] = "It is saved, but the DAG is rolled back. Runs get the older version until that is undone."
     return told
 
@@ -129,14 +128,6 @@ def _stored(visit: Visit, dag_id: str) -> pipelines.PipelineSource | None:
     with suppress(NotFound):
         return pipelines.get_pipeline(visit.caller, dag_id)
     return None
-
-
-def _highest_version(visit: Visit, dag_id: str) -> int:
-    with suppress(NotFound):
-        wanted = versions.VersionFilter(order_by=["-version_number"], limit=1)
-        for each in versions.get_dag_versions(visit.caller, dag_id, wanted).dag_versions:
-            return each.version_number
-    return 0
 
 
 def _digest(stored: pipelines.PipelineSource | None) -> str | None:

@@ -59,6 +59,12 @@ class SetVariable(Request[None], frozen=True, kw_only=True):
 VaultRequest = GetVariable | GetConnection | ListVariables | SetVariable
 
 
+class Seal(Request[bytes], frozen=True, kw_only=True):
+    """Encrypt a trigger's arguments. The engine opens them again for the triggerer."""
+
+    data: bytes
+
+
 class TaskScope(Message, frozen=True, kw_only=True, tag=True):
     """An instance in the caller's run, over all its tries."""
 

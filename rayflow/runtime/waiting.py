@@ -11,8 +11,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from rayflow.exceptions import AirflowException, AirflowSkipException, TaskDeferred
+from rayflow.protocol.lookups import Seal
 from rayflow.protocol.work import Deferred, Fired, Trigger
 from rayflow.runtime import values
+from rayflow.runtime.link import current_link
 from rayflow.runtime.reach import Reach
 from rayflow.runtime.usercode import UserCode
 from rayflow.sdk.masking import redact
@@ -57,7 +59,8 @@ def deferral(signal: TaskDeferred, lengths: dict[str, int], deadline: datetime |
         wait = {"approval": replace(approval, subject=redact(approval.subject), body=redact(approval.body))}
     else:
         classpath, kwargs = trigger.serialize()
-        wait = {"trigger": Trigger(classpath=classpath, kwargs=values.dumps(kwargs))}
+        sealed = current_link().call(Seal(data=values.dumps(kwargs)))
+        wait = {"trigger": Trigger(classpath=classpath, kwargs=sealed)}
     limits = [] if deadline is None else [deadline]
     if (timeout := signal.timeout) is not None:
         limits.append(datetime.now(UTC) + (timeout if isinstance(timeout, timedelta) else timedelta(seconds=timeout)))

@@ -6,7 +6,7 @@ from typing import Any
 from rayflow.protocol import lookups
 from rayflow.secrets.records import check, check_state
 
-Lookup = lookups.VaultRequest | lookups.GetState | lookups.SetState
+Lookup = lookups.VaultRequest | lookups.Seal | lookups.GetState | lookups.SetState
 
 
 class Lookups:
@@ -25,6 +25,8 @@ class Lookups:
             case lookups.SetVariable(value=str(value)):
                 check(lookups.StoredVariable(key=request.key, value=value))
                 self.variables[request.key] = value
+            case lookups.Seal():
+                return request.data
             case lookups.GetState():
                 found = self._state.get(request.scope, {}).get(request.key)
                 return (

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, select
 
 from rayflow.errors import BadInput, Conflict
 from rayflow.settings import Settings
+from rayflow_storage import deferrals
 from rayflow_storage.tables import secrets
 
 KEY_FILE = "fernet.key"
@@ -41,8 +42,11 @@ class Keyring:
 
     def check(self, connection: Connection) -> None:
         """Raise now what opening a stored secret would."""
-        for table in (secrets.variable, secrets.connection):
-            if sample := connection.scalar(select(table.c.sealed).limit(1)):
+        stored = (
+            connection.scalar(select(table.c.sealed).limit(1)) for table in (secrets.variable, secrets.connection)
+        )
+        for sample in list(filter(None, stored)) or [deferrals.sample(connection)]:
+            if sample:
                 self.open(sample)
 
     def sealer(self, sample: str | None) -> Callable[[bytes], str]:

@@ -20,6 +20,7 @@ from rayflow.secrets.forms import shown_host
 from rayflow.secrets.records import Record, check, is_name, name_of
 from rayflow.settings import Settings
 from rayflow_storage import batch as batches
+from rayflow_storage import deferrals
 from rayflow_storage.keyring import Keyring
 from rayflow_storage.listings.paging import Page, fetch, matches
 from rayflow_storage.tables import secrets as tables
@@ -111,6 +112,10 @@ class Vault:
         if not (is_name(name) and connection.execute(delete(shelf.table).where(shelf.name == name)).rowcount):
             raise _absent(kind, name)
 
+    def seal(self, connection: Connection, data: bytes) -> str:
+        """For a secret that is stored elsewhere. `Keyring.open` opens it."""
+        return self._sealer(connection)(data)
+
     def rotate(self, connection: Connection) -> int:
         """Encrypt everything anew, under a new key in the key file or the first of `fernet_key`. Returns how many."""
         lock(connection)
@@ -124,6 +129,14 @@ class Vault:
             if rows:
                 statement = update(shelf.table).where(shelf.name == bindparam("name"))
                 connection.execute(statement, [{"name": name, "sealed": seal(data)} for name, data in rows])
+
+        def anew(token: str) -> str:
+            try:
+                return seal(self._keyring.open(token))
+            except Conflict:  # Its key was lost before, which fails its task and need not stop this.
+                return token
+
+        deferrals.reseal(connection, anew)
         return sum(map(len, opened.values()))
 
     def answer(

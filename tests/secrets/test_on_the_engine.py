@@ -4,12 +4,16 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from cryptography.fernet import Fernet
 from sqlalchemy import select
 
 from rayflow.protocol.lookups import StoredConnection, StoredVariable
 from rayflow.settings import Settings
+from rayflow_storage import deferrals
 from rayflow_storage.database import Database
+from rayflow_storage.keyring import KEY_FILE
 from rayflow_storage.tables import metadata
+from rayflow_storage.tables.runs import instance
 from rayflow_storage.vault import Vault
 from tests.support.stage import Play, start_server
 
@@ -35,6 +39,29 @@ class Listener:
 class Plugin(AirflowPlugin):
     name = "ears"
     listeners = [Listener()]
+"""
+DEFERS = """
+    import asyncio
+    from airflow.sdk import BaseTrigger, TriggerEvent, Variable
+
+    class Holds(BaseTrigger):
+        def __init__(self, given):
+            self.given = given
+        def serialize(self):
+            return f"{__name__}.Holds", {"given": self.given}
+        async def run(self):
+            while not is_open():
+                await asyncio.sleep(0.02)
+            yield TriggerEvent(len(self.given))
+
+    class Defers(BaseOperator):
+        def execute(self, context):
+            self.defer(trigger=Holds(Variable.get("api_token")), method_name="finish")
+        def finish(self, context, event):
+            return event
+
+    with DAG(ID):
+        Defers(task_id="defers")
 """
 
 
@@ -97,6 +124,37 @@ def test_tasks_read_and_write_variables_and_state_across_a_rotation(site, play):
     assert play.result("work") == [7, None, [3], "unseen", 3, ["made"]]
     with database.read() as connection:
         assert vault.get(connection, StoredVariable, "made").value == "before and after"
+
+
+def test_a_triggers_arguments_are_stored_sealed_and_rotated(site, play):
+    _, database, vault, folder = site
+    play.start(DEFERS)
+    play.wait_until("defers", "deferred")
+    with database.write() as connection:
+        vault.rotate(connection)
+        memos = connection.scalars(select(instance.c.memo).where(instance.c.memo.is_not(None)))
+        assert SECRET.encode() not in b"".join(memos)
+        sealed = deferrals.sample(connection)
+    play.open()
+
+    assert SECRET.encode() in Fernet((folder / "home" / KEY_FILE).read_text().split()[0]).decrypt(sealed)
+    assert (play.finish(), play.result("defers")) == ("success", len(SECRET))
+
+
+@pytest.mark.slow
+def test_a_task_whose_triggers_key_is_lost_fails_and_says_so(site, play):
+    server, _, _, folder = site
+    play.start(DEFERS)
+    play.wait_until("defers", "deferred")
+    keys = (path := folder / "home" / KEY_FILE).read_text()
+    path.write_bytes(Fernet.generate_key())
+    try:
+        for shard in server.processes("Shard"):
+            shard.kill()
+        assert play.finish() == "failed"
+    finally:
+        path.write_text(keys)
+    assert "no longer has the key" in play.instance("defers")["error"]
 
 
 def test_no_secret_is_shown_or_kept_whatever_a_task_does_with_it(site, play):

@@ -15,10 +15,11 @@ def states(run):
 
 
 class Pushes:
-    """A link that takes XComs and has no answers."""
+    """A link that takes XComs, seals nothing and has no other answers."""
 
     def call(self, request, /):
-        assert type(request).__name__ == "PushXCom", request
+        assert type(request).__name__ in ("PushXCom", "Seal"), request
+        return getattr(request, "data", None)
 
 
 def attempt(dag, task_id, *, link=None, run=None, **fields):

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from rayflow.errors import BadInput, Stale
 from rayflow.protocol import ml
-from rayflow.protocol.lookups import AssetScope, GetState, SetState, TaskScope, VaultRequest
+from rayflow.protocol.lookups import AssetScope, GetState, Seal, SetState, TaskScope, VaultRequest
 from rayflow_actors.shard.desk import Desk, now
 from rayflow_actors.shard.live import Caller
 from rayflow_storage import cache, checkpoints, metrics, stores
@@ -18,6 +18,9 @@ def answerers(desk: Desk) -> dict[type, Callable[[Any, Caller], object]]:
 
     def ask_vault(request: VaultRequest, caller: Caller) -> object:
         return vault.answer(desk.connection, request, desk.dag(caller.dag_id).team, desk.batch)
+
+    def seal(request: Seal, caller: Caller) -> bytes:
+        return vault.seal(desk.connection, request.data).encode()
 
     def locate(scope: TaskScope | AssetScope, caller: Caller) -> tuple[stores.Store, dict[str, Any]]:
         if isinstance(scope, AssetScope):
@@ -61,6 +64,7 @@ def answerers(desk: Desk) -> dict[type, Callable[[Any, Caller], object]]:
 
     return {
         **dict.fromkeys(get_args(VaultRequest), ask_vault),
+        Seal: seal,
         GetState: get_state,
         SetState: set_state,
         ml.FindFreshStart: find_fresh_start,

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Collection
 from typing import Any
 
-from rayflow.errors import Conflict, NotFound
+from rayflow.errors import BadInput, Conflict, NotFound
 from rayflow.protocol.work import AssetEventDraft, Fired, Trigger
 from rayflow.rules.approvals import accept
 from rayflow.rules.instances import Instance
@@ -22,6 +22,7 @@ from rayflow_actors.shard.desk import Desk, now
 from rayflow_actors.shard.live import Caller, LiveRun
 from rayflow_actors.shard.runs import Runs
 from rayflow_storage import approvals, asset_events, dags, instances
+from rayflow_storage.keyring import Keyring
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class Waits:
     def __init__(self, desk: Desk, runs: Runs) -> None:
         self._desk = desk
         self._runs = runs
+        self._keyring = Keyring(desk.settings)
         self._timed: dict[Instance, LiveRun] = {}
         self._triggers: dict[str, tuple[LiveRun, Instance]] = {}  # By the id of the attempt that deferred.
         self._keys: dict[Instance, str] = {}
@@ -53,10 +55,12 @@ class Waits:
             self._desk.tell(cluster.TRIGGERER, Unwatch(shard=self._desk.shard, key=old, is_killed=is_stopped))
         if key:
             self._keys[instance], self._triggers[key] = key, (live, instance)
-            self._desk.tell(cluster.TRIGGERER, self._order(key))
+            self._watch(key)
 
     def greet_triggerer(self) -> None:
-        for order in [*map(self._order, self._triggers), *(order for order, _, _ in self._watchers.values())]:
+        for key in self._triggers:
+            self._watch(key)
+        for order, _, _ in self._watchers.values():
             self._desk.tell(cluster.TRIGGERER, order)
 
     def caller(self, token: str) -> Caller | None:
@@ -108,13 +112,21 @@ class Waits:
             self._watchers[key][2].add(dag.dag_id)
             self._watchers_of.setdefault(dag.dag_id, set()).add(key)
 
-    def _order(self, key: str) -> Watch:
+    def _watch(self, key: str) -> None:
         live, instance = self._triggers[key]
         assert instance.memo.deferred and instance.memo.deferred.trigger
+        sealed = instance.memo.deferred.trigger
+        try:
+            trigger = Trigger(classpath=sealed.classpath, kwargs=self._keyring.open(sealed.kwargs.decode()))
+        except BadInput:
+            fired = Fired(
+                status="error", error="Rayflow no longer has the key to the arguments of this task's trigger."
+            )
+            # Not at once, since the caller may be going through the run's instances.
+            return self._desk.timers.set(key, now(), lambda _: self.fired(TriggerFired(key=key, fired=fired, number=0)))
         attempt = assignment(instance, live.code, live.info)
-        return Watch(
-            shard=self._desk.shard, key=key, trigger=instance.memo.deferred.trigger, code=live.code, attempt=attempt
-        )
+        order = Watch(shard=self._desk.shard, key=key, trigger=trigger, code=live.code, attempt=attempt)
+        self._desk.tell(cluster.TRIGGERER, order)
 
     def _wake(self, instance: Instance) -> None:
         live = self._timed.pop(instance)

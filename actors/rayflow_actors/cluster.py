@@ -23,6 +23,7 @@ from rayflow.errors import Stale, Unavailable
 from rayflow_actors import storage_login
 from rayflow_actors.children import configure_logging
 from rayflow_actors.crews import Crew
+from rayflow_actors.withheld import withhold
 
 COORDINATOR, DISPATCHER, TRIGGERER = "coordinator", "dispatcher", "triggerer"
 _CONTROL_NAME = re.compile(rf"({COORDINATOR}|{DISPATCHER}|{TRIGGERER}|shard-\d+)/[0-9a-f]{{8}}")
@@ -67,8 +68,10 @@ class Site:
         if self.public_url:
             os.environ.setdefault("AIRFLOW__API__BASE_URL", self.public_url)  # Where links in messages lead.
         environment = ray.get_runtime_context().runtime_env
-        # In a container of the task's own, these variables are all that there is.
-        storage_login.protect(self.storage_url, () if "image_uri" in environment else environment.get("env_vars", ()))
+        given = environment.get("env_vars", ())
+        withhold(but=given)  # Whoever started a cluster's Ray may have had them set.
+        # In a container of the task's own, the given variables are all that there is.
+        storage_login.protect(self.storage_url, () if "image_uri" in environment else given)
 
 
 # Ray is given these shells instead of the real classes. It imports an actor's class in whoever starts or looks up the

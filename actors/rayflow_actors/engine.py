@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import os
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,24 +12,13 @@ from rayflow.errors import BadInput, Conflict, Unavailable
 from rayflow.settings import Settings, load_settings
 from rayflow_actors import local_ray
 from rayflow_actors.children import Parent, serve
-
-# What would let a task into the database, or act as a user.
-_WITHHELD = (
-    "RAYFLOW_DATABASE_URL",
-    "RAYFLOW_ADMIN_PASSWORD",
-    "RAYFLOW_API_TOKEN",
-    "RAYFLOW_FERNET_KEY",
-    "RAYFLOW_OIDC",
-    "RAYFLOW_OTHER_DATABASE_URL",
-    "RAYFLOW_SITE",
-)
+from rayflow_actors.withheld import withhold
 
 
 def main(parent: Parent, on_demand: bool, stays: bool = False) -> None:
     """With `stays`, the control actors and their tasks outlive this process, for the next one to take over."""
     settings = load_settings()
-    for name in _WITHHELD:
-        os.environ.pop(name, None)
+    withhold()
     with _sole_engine(settings.home), ExitStack() as stack, ThreadPoolExecutor(1) as beside:
         # Starting Ray is mostly waiting, so the database is made ready meanwhile.
         prepared = beside.submit(_prepare, settings, on_demand)

@@ -17,8 +17,8 @@ from rayflow.runtime.triggers import TriggerHost
 from rayflow_actors import cluster, wire
 from rayflow_actors.messages import TriggerFired, Unwatch, Watch
 from rayflow_actors.worker.link import AttemptLink, lines_to
+from rayflow_storage.checkouts import Checkouts
 from rayflow_storage.files import Files
-from rayflow_storage.snapshots import Checkouts
 
 # Triggers outlive their shard's connection by this many seconds, so that its restart does not restart them.
 _GRACE = 60

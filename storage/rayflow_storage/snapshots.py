@@ -5,28 +5,23 @@ pages that are stored like any other content, so that an edit stores one file an
 where the pages are, and is written last.
 """
 
-import fcntl
 import hashlib
 import json
 import os
-import shutil
-import threading
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.util import decode_source
-from pathlib import Path
 from typing import Literal, NamedTuple
 
-from rayflow.documents import SENT_ENDING, is_document
+from rayflow.documents import is_document
 from rayflow.errors import NotFound
 from rayflow.protocol.work import Code
 from rayflow_storage.files import Files
 
 _PAGES = 64
 _PACK_BYTES = 32 * 2**20
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Entry(NamedTuple):
@@ -34,7 +29,7 @@ class Entry(NamedTuple):
     value: str = ""  # The digest of a file's content, or the path that a link points to.
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     pack: str
     start: int
     end: int
@@ -50,7 +45,7 @@ class SnapshotWriter:
     def __init__(self, files: Files, previous: str | None = None) -> None:
         """What the snapshot `previous` holds is not stored again."""
         self._files = files
-        self._places: dict[str, _Place] = {}
+        self._places: dict[str, Place] = {}
         self._unstored: dict[str, bytes] = {}
         self._unstored_bytes = 0
         self._pages: list[dict[str, Entry]] = [{} for _ in range(_PAGES)]
@@ -63,7 +58,7 @@ class SnapshotWriter:
         self._places, self._page_digests, self._unstored, self._unstored_bytes = {}, {}, {}, 0
         if previous:
             with suppress(FileNotFoundError):  # The storage is a new one.
-                self._places = {entry.value: place for _, entry, place in _listing(self._files, previous) if place}
+                self._places = {entry.value: place for _, entry, place in listing(self._files, previous) if place}
 
     def keep(self, content: bytes) -> str:
         """Take the content of a file, and return the digest that its entry must have."""
@@ -82,7 +77,7 @@ class SnapshotWriter:
 
     def read(self, digest: str) -> bytes:
         """A content that is stored already."""
-        return next(_contents(self._files, [self._places[digest]]))[1]
+        return next(contents(self._files, [self._places[digest]]))[1]
 
     def set(self, path: str, entry: Entry | None) -> None:
         number = _page_of(path)
@@ -123,14 +118,14 @@ class SnapshotWriter:
         pack, start = name.hexdigest(), 0
         self._files.write(f"packs/{pack}", self._unstored.values())
         for digest, content in self._unstored.items():
-            self._places[digest] = _Place(pack, start, start + len(content))
+            self._places[digest] = Place(pack, start, start + len(content))
             start += len(content)
         self._unstored, self._unstored_bytes = {}, 0
 
 
-def _contents(files: Files, places: Iterable[_Place]) -> Iterator[tuple[_Place, bytes]]:
+def contents(files: Files, places: Iterable[Place]) -> Iterator[tuple[Place, bytes]]:
     """With one read for each pack."""
-    by_pack: defaultdict[str, list[_Place]] = defaultdict(list)
+    by_pack: defaultdict[str, list[Place]] = defaultdict(list)
     for place in places:
         by_pack[place.pack].append(place)
     for pack, wanted in by_pack.items():
@@ -143,28 +138,28 @@ def _page_of(path: str) -> int:
     return zlib.crc32(os.fsencode(path)) % _PAGES
 
 
-def _pages(files: Files, snapshot: str) -> list[_Place]:
-    return [_Place(*place) for place in json.loads(files.read(f"snapshots/{snapshot}"))]
+def _pages(files: Files, snapshot: str) -> list[Place]:
+    return [Place(*place) for place in json.loads(files.read(f"snapshots/{snapshot}"))]
 
 
-def _rows(page: bytes) -> Iterator[tuple[str, Entry, _Place | None]]:
+def _rows(page: bytes) -> Iterator[tuple[str, Entry, Place | None]]:
     for path, kind, value, place in json.loads(page):
-        yield path, Entry(kind, value), _Place(*place) if place else None
+        yield path, Entry(kind, value), Place(*place) if place else None
 
 
-def _listing(files: Files, snapshot: str, near: str | None = None) -> Iterator[tuple[str, Entry, _Place | None]]:
+def listing(files: Files, snapshot: str, near: str | None = None) -> Iterator[tuple[str, Entry, Place | None]]:
     """All entries, or at least that of the path `near`."""
     pages = _pages(files, snapshot)
     if near and len(pages) == _PAGES:  # Empty pages are left out, so only a large folder's have fixed positions.
         pages = [pages[_page_of(near)]]
-    for _, page in _contents(files, pages):
+    for _, page in contents(files, pages):
         yield from _rows(page)
 
 
 def read_file(files: Files, code: Code) -> bytes:
     """The source of a DAG file, with no checkout."""
     with suppress(FileNotFoundError):
-        for path, _, place in _listing(files, code.snapshot, near=code.file):
+        for path, _, place in listing(files, code.snapshot, near=code.file):
             if path == code.file and place:
                 return files.read(f"packs/{place.pack}", place.start, place.end)
     raise NotFound(f"The storage does not have this version of {code.file}.")
@@ -181,8 +176,8 @@ class Stock:
 
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._pages: dict[str, list[_Place]] = {}
-        self._packs: dict[_Place, set[str]] = {}
+        self._pages: dict[str, list[Place]] = {}
+        self._packs: dict[Place, set[str]] = {}
 
     def snapshots(self) -> dict[str, int]:
         """Sizes by name."""
@@ -190,125 +185,16 @@ class Stock:
 
     def packs_beside(self, kept: Iterable[str]) -> dict[str, int]:
         """The sizes, by name, of the packs that none of these snapshots needs."""
-        pages: set[_Place] = set()
+        pages: set[Place] = set()
         for snapshot in kept:
             with suppress(FileNotFoundError):  # Another cleaning has removed it.
                 if snapshot not in self._pages and not snapshot.startswith("."):  # Or it is a draft.
                     self._pages[snapshot] = _pages(self._files, snapshot)
                 pages.update(self._pages.get(snapshot, ()))
-        for at, page in _contents(self._files, pages - self._packs.keys()):
+        for at, page in contents(self._files, pages - self._packs.keys()):
             self._packs[at] = {at.pack, *(place.pack for _, _, place in _rows(page) if place)}
         needed = set().union(*(self._packs[page] for page in pages))
         return {name: size for name, size in self._sizes("packs").items() if name not in needed}
 
     def _sizes(self, folder: str) -> dict[str, int]:
         return {path.removeprefix(f"{folder}/"): size for path, size, _ in self._files.walk(folder)}
-
-
-def _unpack(files: Files, snapshot: str, folder: Path, only: str | None) -> None:
-    copies: defaultdict[_Place, list[tuple[str, int]]] = defaultdict(list)
-    folder.mkdir()
-    wanted = (row for row in _listing(files, snapshot, near=only) if only in (None, row[0]))
-    for path, entry, place in sorted(wanted):  # A folder sorts before what is in it.
-        target = os.path.join(folder, path)
-        if place:
-            copies[place].append((target, 0o755 if entry.kind == "program" else 0o644))
-        elif entry.kind == "folder":
-            os.mkdir(target)
-        else:
-            os.symlink(entry.value, target)
-    for place, content in _contents(files, copies):
-        # Copies, not hard links: a task that writes to a file must not change it in other snapshots.
-        for target, mode in copies[place]:
-            with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-                file.write(content)
-
-
-class Checkouts:
-    """Snapshots as local folders, which all processes of a node share.
-
-    A process holds a lock on each folder that it was given, until it ends. Of the folders that nobody holds, the
-    `spare` most recently used stay. A process that uses one folder at a time may pass `hold`, and then holds only that
-    many of the latest.
-    """
-
-    def __init__(self, files: Files, cache: Path, *, spare: int = 8, hold: int | None = None) -> None:
-        self._files = files
-        self._cache = cache.absolute()
-        self._spare = spare
-        self._hold = hold
-        self._held: dict[tuple[str, str | None], tuple[Path, int]] = {}
-        self._guard = threading.Lock()
-
-    def __call__(self, code: Code) -> Path:
-        with self._guard:
-            # Documents that were sent together share a snapshot, and each needs only itself.
-            key = code.snapshot, code.file if code.file.endswith(SENT_ENDING) else None
-            known = self._held.pop(key, None)
-            held = self._held[key] = known or self._acquire(*key)
-            if self._hold and len(self._held) > self._hold:
-                os.close(self._held.pop(next(iter(self._held)))[1])
-            return held[0]
-
-    def keep_only(self, snapshots: Iterable[str]) -> None:
-        """Remove the folders of all other snapshots, unless a process holds them."""
-        kept = {snapshot[:32] for snapshot in snapshots}
-        with suppress(FileNotFoundError), _alone(self._cache):
-            for folder in list(self._cache.iterdir()):
-                if folder.name[:32] not in kept:
-                    _discard(folder)
-
-    def _acquire(self, snapshot: str, only: str | None) -> tuple[Path, int]:
-        # Checkouts are not synced to disk, so one from before a loss of power cannot be trusted.
-        boot = _BOOT_ID.read_text()[:8] if _BOOT_ID.exists() else None
-        folder = self._cache / "-".join(filter(None, [snapshot[:32], only, boot]))
-        if (lock := _share(folder)) is not None:
-            return folder, lock
-        self._cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _alone(self._cache):
-            while (lock := _share(folder)) is None:
-                self._prune()
-                _unpack(self._files, snapshot, self._cache / ".draft", only)
-                (self._cache / ".draft").rename(folder)
-        return folder, lock
-
-    def _prune(self) -> None:
-        unused = []
-        for folder in self._cache.iterdir():
-            if folder.name.startswith("."):  # Left by a process that died.
-                shutil.rmtree(folder, ignore_errors=True)
-            else:
-                with suppress(BlockingIOError), _alone(folder, fcntl.LOCK_NB):
-                    unused.append(folder)
-        for folder in sorted(unused, key=os.path.getmtime, reverse=True)[self._spare :]:
-            _discard(folder)
-
-
-def _discard(folder: Path) -> None:
-    with suppress(OSError), _alone(folder, fcntl.LOCK_NB):
-        shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}")))
-
-
-def _share(folder: Path) -> int | None:
-    """A descriptor that keeps the folder from being pruned, or None if it is not there."""
-    try:
-        lock = os.open(folder, os.O_RDONLY)
-    except FileNotFoundError:
-        return None
-    fcntl.flock(lock, fcntl.LOCK_SH)
-    with suppress(FileNotFoundError):
-        if os.path.samestat(os.fstat(lock), folder.stat()):
-            os.utime(folder)
-            return lock
-    os.close(lock)
-    return None
-
-
-@contextmanager
-def _alone(folder: Path, flags: int = 0) -> Iterator[None]:
-    lock = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | flags)
-        yield
-    finally:
-        os.close(lock)

@@ -7,9 +7,9 @@ from sqlalchemy import select
 from rayflow.settings import load_settings
 from rayflow_actors.children import Child
 from rayflow_storage import dags
+from rayflow_storage.checkouts import Checkouts
 from rayflow_storage.database import Database
 from rayflow_storage.files import Files
-from rayflow_storage.snapshots import Checkouts
 from rayflow_storage.tables import metadata
 
 

@@ -6,8 +6,9 @@ from rayflow.protocol.work import Code
 from rayflow_actors.parser.files import dag_files
 from rayflow_actors.parser.reads import MAX_FILE_BYTES
 from rayflow_actors.parser.tree import WATCHED, Budget, Tree
+from rayflow_storage.checkouts import Checkouts
 from rayflow_storage.files import Files
-from rayflow_storage.snapshots import Checkouts, SnapshotWriter, read_file
+from rayflow_storage.snapshots import SnapshotWriter, read_file
 
 
 def store(project, files=None, previous=None, budget=WATCHED, required=()):
@@ -129,8 +130,55 @@ def test_the_cache_is_bounded_but_keeps_what_is_in_use(project, tmp_path):
         assert (worker(code) / "a.py").read_text() == str(number)
 
     assert (in_use / "a.py").read_text() == "0"
-    assert len(os.listdir(cache)) == 5  # Two spare, two held, and the new one.
+    assert len(list(cache.glob("*/*/"))) == 5  # Two spare, two held, and the new one.
     assert (worker(codes[1]) / "a.py").read_text() == "1"
+
+
+def held_in(folder):
+    def describe(path):
+        return os.readlink(path) if path.is_symlink() else path.is_dir() or (path.read_text(), path.stat().st_mode)
+
+    return {str(path.relative_to(folder)): describe(path) for path in folder.rglob("*")}
+
+
+def test_an_edit_rewrites_only_what_differs_from_a_spare_folder(project, tmp_path):
+    files, stamps = Files(project.settings.storage_url), set()
+    worker = Checkouts(files, tmp_path / "cache", hold=1)
+    project.write("lib/same.py", "same")
+    for number in range(12):
+        project.write("a.py", str(number))
+        folder = worker(store(project))
+        assert (folder / "a.py").read_text() == str(number)
+        status = (folder / "lib/same.py").stat()
+        stamps.add((status.st_ino, status.st_ctime_ns))
+
+    assert len(stamps) == 4  # The held one, two that are left as they are, and the one that is turned.
+
+
+def test_a_folder_that_is_used_again_keeps_nothing_of_its_old_version_or_its_tasks(project, tmp_path):
+    files, outside = Files(project.settings.storage_url), tmp_path / "outside"
+    outside.mkdir()
+    (outside / "kept").write_text("kept")
+    worker = Checkouts(files, tmp_path / "cache", hold=1)
+    for number in range(9):
+        shutil.rmtree(project.folder)
+        for name in ("edited", "gone", "opened", "swapped/in", f"only{number}/deep/file", ".link"):
+            project.write(name, "text")
+        project.write("kind" if number % 3 else "kind/folder", "text")
+        project.write("run.sh", "true").chmod(0o755 if number % 3 else 0o644)
+        code = store(project)
+
+        folder = worker(code)
+        assert held_in(folder) == held_in(Checkouts(files, tmp_path / f"fresh{number}")(code))
+
+        (folder / "edited").write_text("other text")
+        (folder / "gone").unlink()
+        (folder / "opened").chmod(0o777)
+        shutil.rmtree(folder / "swapped")
+        (folder / "swapped").symlink_to(outside)
+        (folder / "left/over").mkdir(parents=True)
+
+    assert os.listdir(outside) == ["kept"]
 
 
 def test_those_who_ask_at_once_share_one_whole_checkout(project, tmp_path):

@@ -1,6 +1,7 @@
 """One call of the remote function: it takes work from a shard until there is none, or the slot is wanted back."""
 
 import faulthandler
+import gc
 import os
 import signal
 import socket
@@ -27,8 +28,8 @@ from rayflow_actors.worker.output import Spool, spool_path
 from rayflow_actors.worker.remains import MARK, end_offspring
 from rayflow_actors.worker.remote import Posting, Retiring, exit_after_return, node_mark
 from rayflow_actors.worker.spill import ObjectSpill, forget_dispatcher, forget_shared
+from rayflow_storage.checkouts import Checkouts
 from rayflow_storage.files import Files
-from rayflow_storage.snapshots import Checkouts
 
 _CHECK_IN_AFTER = 0.25  # Shorter work ends before anyone could want its log or stop it.
 
@@ -47,6 +48,7 @@ class _Process:
         # Ray's own handler raises SystemExit, which would pass for the task's failure and leave the worker going.
         signal.signal(signal.SIGTERM, self._terminate)
         let_forks_be_terminated()
+        gc.freeze()  # Each run leaves garbage, and no search for it need go through Ray's modules and ours.
 
     def _terminate(self, *_: object) -> None:
         if not self.is_working:

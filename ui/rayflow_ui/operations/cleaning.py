@@ -12,8 +12,9 @@ from rayflow.errors import Conflict, NotFound
 from rayflow.rules.partitions import partition_of
 from rayflow_actors.commands import DagsChanged, DeleteDag, DeleteRuns
 from rayflow_storage import catalog, cleaning, dags, sweeps, tenancy
+from rayflow_storage.checkouts import Checkouts
 from rayflow_storage.cleaning import Litter, RunRef, Survey
-from rayflow_storage.snapshots import Checkouts, Stock
+from rayflow_storage.snapshots import Stock
 from rayflow_ui.backend import Backend
 
 _RUNS_AT_ONCE = 200  # Each command is one commit, for which the shard's other work waits.

@@ -1,10 +1,7 @@
-"""How fast a large run takes on workers.
+"""When brief tasks keep the cores busy, so that it is faster to hold a worker back."""
 
-Each worker executes a run's file before its first task of that run. For a thousand tasks that costs as much as a
-hundred short tasks do, so a run whose few workers keep the cores busy gains nothing from more.
-"""
-
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from itertools import islice
 
 LARGE = 100  # Tasks. A smaller file is executed in a few milliseconds.
 # Attempts that take longer are probably waiting for something, and leave their cores free: on average, and one alone.
@@ -12,9 +9,24 @@ _BRIEF, _PATIENCE = 0.005, 0.025
 _PER_TASK = 0.00015  # To execute the file, when others do so too.
 _LONGEST = 0.5
 _PER_CPU = 2  # One works while the other waits for its commit.
+_RECENT = 0.04  # An attempt that began earlier than this may go on for any time.
+
+
+def is_crowded(queued: int, began: Iterable[float], now: float, cpus: float) -> bool:
+    """Whether a worker that reports should wait for others, so that they share a commit.
+
+    `queued` tasks wait in its lane. `began` is when each running attempt did, latest first.
+    """
+    return queued > 0 and any(moment > now - _RECENT for moment in islice(began, int(cpus), int(cpus) + 1))
 
 
 class Pace:
+    """How fast a large run takes on workers.
+
+    Each worker executes a run's file before its first task of that run. For a thousand tasks that costs as much as a
+    hundred short tasks do, so a run whose few workers keep the cores busy gains nothing from more.
+    """
+
     def __init__(self, tasks: int) -> None:
         self._loading = min(tasks * _PER_TASK, _LONGEST)
         self._busy_until: dict[Hashable, float] = {}

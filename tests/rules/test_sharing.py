@@ -7,7 +7,7 @@ import pytest
 
 from rayflow.rules.admission import Admission, Gate, Ticket
 from rayflow.rules.lanes import Lane
-from rayflow.rules.pacing import Pace
+from rayflow.rules.pacing import Pace, is_crowded
 from rayflow.rules.placement import Floor, Seat, most
 from rayflow.rules.slots import Claim, amounts, impossible, share_out
 
@@ -138,3 +138,17 @@ def test_free_gpus_on_different_nodes_or_cards_do_not_add_up():
     floor.keep("b", ["GPU"])
     assert floor.book(half) is None
     assert most(amounts({"GPU": 0.6}), [two, two]) == (4, "GPU")
+
+
+@pytest.mark.parametrize(
+    ("queued", "ages", "waits"),
+    [
+        (100, [0.001, 0.002, 0.003, 60], True),
+        (0, [0.001, 0.002, 0.003], False),
+        (100, [0.001, 0.002], False),
+        (100, [0.001, 0.002, 60, 60, 60], False),
+    ],
+    ids=["a crowd", "nothing queues", "a core would be idle", "the others take long"],
+)
+def test_a_report_waits_for_others_only_in_a_crowd_of_brief_tasks(queued, ages, waits):
+    assert is_crowded(queued, (1000 - age for age in ages), now=1000, cpus=2) is waits

@@ -152,6 +152,11 @@ class Scheduler:
         else:
             raise BadInput(f"A shard does not answer {kind.__name__}.")
 
+    def can_wait_for_turn(self, request: Request[Any]) -> bool:
+        if type(request) is messages.Next:
+            return self.workers.expects_reports(request.lane)
+        return type(request) in self._questions and not request.is_write  # It is answered at once.
+
     def caller(self, token: str | None) -> Caller:
         if caller := token and (self.workers.caller(token) or self.waits.caller(token)):
             return caller

@@ -30,6 +30,7 @@ from rayflow_storage.database import Database
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25
+_GATHER_SECONDS = 0.01
 _OVERDUE_SECONDS = 60
 _LONGEST_SLEEP = 5  # Timers go by the time of day, which can jump.
 
@@ -51,6 +52,7 @@ class Term:
         self._tethers: dict[str, wire.Tether] = {}
         self._forwarding: set[asyncio.Task[None]] = set()
         self._turn_is_due = False
+        self._gathering: asyncio.TimerHandle | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_time = 0.0
         self._commits, self._commit_seconds = 0, 0.0
@@ -77,7 +79,10 @@ class Term:
         if self.over.done():
             return call.peer.close()
         self._peers.add(call.peer)
-        self._want_turn()
+        if self._scheduler.can_wait_for_turn(request):
+            self._gathering = self._gathering or self._loop.call_later(_GATHER_SECONDS, self._want_turn)
+        else:
+            self._want_turn()
         try:
             if isinstance(request, GetStatus):
                 call.answer(self._status())
@@ -119,7 +124,7 @@ class Term:
             busy_workers=len(scheduler.workers.busy),
             queued=scheduler.queues.admission.total(),
             is_draining=scheduler.workers.is_draining,
-            stalled=scheduler.workers.stalled() or self._overdue(),
+            stalled=scheduler.workers.demands.stalled() or self._overdue(),
             lanes=scheduler.workers.uses(),
             capacity=scheduler.workers.capacity,
             commits=self._commits,
@@ -183,6 +188,9 @@ class Term:
 
     def _take_turn(self) -> None:
         self._turn_is_due = False
+        if self._gathering:
+            self._gathering.cancel()
+            self._gathering = None
         self._scheduler.take_turn()
         if self._desk.batch:
             began = time.perf_counter()

@@ -73,7 +73,7 @@ def _in_queue(live: LiveRun, instance: Instance, queues: Queues, workers: Worker
         return f"{gate.name} is {gate.limit}", gate.limit <= 0
     if workers.is_draining:
         return "Rayflow is drained (`rayflow resume` ends that)", False
-    allowance = workers.allowances.get(queues.lane(live, instance))
+    allowance = workers.demands.allowances.get(queues.lane(live, instance))
     if allowance and allowance.reason:
         return allowance.reason, allowance.stuck
     return "a worker is starting for it", False

@@ -1,4 +1,4 @@
-"""The workers that serve this shard: what each has in hand, and how many more are needed."""
+"""The workers that serve this shard: what each has in hand, and which gets what next."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from rayflow.protocol.work import Failed, JobResult
 from rayflow.rules.instances import Instance
 from rayflow.rules.lanes import JOBS, Lane, holdings
+from rayflow.rules.pacing import is_crowded
 from rayflow.states import TaskInstanceState as State
 from rayflow_actors import cluster
 from rayflow_actors.commands import LaneUse
@@ -17,7 +18,6 @@ from rayflow_actors.messages import (
     Allowance,
     CannotStart,
     CheckIn,
-    Demand,
     Gone,
     Kill,
     LogChunk,
@@ -27,6 +27,7 @@ from rayflow_actors.messages import (
     Welcome,
 )
 from rayflow_actors.shard.attempts import Attempt, Attempts, Errand
+from rayflow_actors.shard.demands import Demands
 from rayflow_actors.shard.desk import Desk, now, storable
 from rayflow_actors.shard.jobs import Jobs
 from rayflow_actors.shard.live import Caller, LiveRun
@@ -36,11 +37,9 @@ from rayflow_storage.jobs import JobRow
 
 LINGER = timedelta(seconds=1)  # How long a worker with nothing to do keeps its slot, unless someone else wants it.
 CHECK_IN = timedelta(seconds=1)
-_LOWER_DEMAND_AFTER = timedelta(milliseconds=20)
 # Seconds. If DAGs took turns task by task, each of a thousand small runs would have its file executed for every task.
 _TURN = 1.0
 _FORCE_AGAIN_AFTER = timedelta(seconds=5)
-_STALLED_AFTER = timedelta(seconds=60)
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +48,7 @@ class Worker:
     lane: Lane
     host: str | None = None
     duty: Attempt | Errand | None = None
+    busy_since: float = 0
     last_run: LiveRun | None = None
     turn_ends: float = 0  # Until then it stays with that run, ahead of other DAGs.
     waiting: Call | None = None  # Its `Next`, while there is no answer.
@@ -58,7 +58,6 @@ class Worker:
 
 class Workers:
     def __init__(self, desk: Desk, queues: Queues, jobs: Jobs, attempts: Attempts) -> None:
-        self.allowances: dict[Lane, Allowance] = {}
         self.capacity: dict[str, float] = {}
         self.is_draining = False
         self._desk, self._queues, self._jobs, self._attempts = desk, queues, jobs, attempts
@@ -68,9 +67,7 @@ class Workers:
         self._present: Counter[Lane] = Counter()
         self._idle: defaultdict[Lane, dict[Worker, None]] = defaultdict(dict)
         self._changed: set[Lane] = set()
-        self._demands: dict[Lane, Demand] = {}  # As the dispatcher was last told.
-        self._lowering: set[Lane] = set()
-        self._unserved: dict[Lane, datetime] = {}  # Since when each has had work and no worker.
+        self.demands = Demands(desk, queues.admission.rank, self._wanted, self._present)
         self._in_the_way: frozenset[str] = frozenset()
         self._generation = ""
         self._last_reports: deque[str] = deque(maxlen=1000)  # Of workers that left, perhaps for another shard's work.
@@ -94,16 +91,12 @@ class Workers:
                 running=running[lane],
                 queued=admission.length(lane),
             )
-            for lane in running.keys() | self._demands.keys()
+            for lane in running.keys() | self.demands.told.keys()
         ]
 
-    def stalled(self) -> str | None:
-        for lane, since in self._unserved.items():
-            allowance = self.allowances.get(lane)
-            # Installing an environment may rightly take long.
-            if now() - since > _STALLED_AFTER and not (lane.runtime_env or (allowance and allowance.reason)):
-                return f"Queue {lane.queue!r} has had room and waiting tasks since {since:%H:%M:%S} UTC, but no worker."
-        return None
+    def expects_reports(self, lane: Lane) -> bool:
+        began = (worker.busy_since for worker in reversed(self._by_token.values()))
+        return is_crowded(self._queues.admission.length(lane), began, time.monotonic(), self.capacity.get("CPU", 1))
 
     def has(self, instance: Instance) -> bool:
         return instance in self._by_instance
@@ -157,7 +150,7 @@ class Workers:
             if report:
                 self._last_reports.append(report.token)
             self._dismiss(worker, call)
-            self._announce(worker.lane)  # Or the dispatcher would start a process in its place for nothing.
+            self.demands.announce(worker.lane)  # Or the dispatcher would start a process in its place for nothing.
         else:
             worker.waiting = call
             self._idle[worker.lane][worker] = None
@@ -207,10 +200,8 @@ class Workers:
                 self._forget(worker)
 
     def allow(self, allowance: Allowance) -> None:
-        self.allowances[allowance.lane] = allowance
+        self.demands.allow(allowance)
         self._changed.add(allowance.lane)
-        if allowance.lane in self._unserved:
-            self._unserved[allowance.lane] = now()
 
     def vacate(self, news: Vacate) -> None:
         self._in_the_way = news.workers
@@ -233,13 +224,12 @@ class Workers:
     def drain(self, is_draining: bool) -> None:
         """While it drains, no attempt starts. Callbacks do."""
         self.is_draining = is_draining
-        self._changed.update(self._demands, self._idle, self._queues.admission.lanes())
+        self._changed.update(self.demands.told, self._idle, self._queues.admission.lanes())
 
     def greet_dispatcher(self) -> None:
-        self.allowances.clear()
         self._in_the_way = frozenset()
-        self._changed.update(self._demands)
-        self._demands.clear()
+        self._changed.update(self.demands.told)
+        self.demands.start_afresh()
 
     # Once a turn
 
@@ -251,20 +241,14 @@ class Workers:
         for lane in lanes:
             if idle := self._idle.get(lane):
                 self._match(lane, idle)
-            wanted, told = self._demand(lane), self._demands.get(lane)
-            if told is None or wanted.wanted > told.wanted or wanted.rank > told.rank:
-                self._announce(lane)
-            elif wanted != told and lane not in self._lowering:
-                # Demand dips between any two tasks of a chain, and that is no news.
-                self._lowering.add(lane)
-                self._desk.timers.set(lane, now() + _LOWER_DEMAND_AFTER, self._announce)
+            self.demands.review(lane)
         self._changed.clear()
         self._queues.admission.changed.clear()
 
     def _match(self, lane: Lane, idle: dict[Worker, None]) -> None:
         for worker in [worker for worker in idle if worker.id in self._in_the_way] if self._in_the_way else ():
             self._send_home(worker)
-        allowance = self.allowances.get(lane)
+        allowance = self.demands.allowances.get(lane)
         while idle and allowance and allowance.workers is not None and self._present[lane] > allowance.workers:
             self._send_home(next(iter(idle)))
         if lane == JOBS:
@@ -333,28 +317,9 @@ class Workers:
                 return self._attempts.start(*found, worker_id)
         return None
 
-    def _demand(self, lane: Lane) -> Demand:
-        admission = self._queues.admission
-        queued = self._jobs.ready() if lane == JOBS else 0 if self.is_draining else admission.length(lane)
-        wanted = self._present[lane] - len(self._idle.get(lane, ())) + queued
-        if wanted > 2 * self._present[lane] + 64:
-            wanted = 1 << (wanted.bit_length() - 1)  # Far more than it can get, so the exact number is no news either.
-        told, rank = self._demands.get(lane), admission.rank(lane)
-        return Demand(lane=lane, wanted=wanted, rank=rank if rank is not None else told.rank if told else 0)
-
-    def _announce(self, lane: Lane) -> None:
-        self._lowering.discard(lane)
-        demand = self._demand(lane)
-        if demand != self._demands.get(lane, Demand(lane=lane, wanted=0, rank=0)):
-            self._desk.tell(cluster.DISPATCHER, demand)
-        if demand.wanted:
-            self._demands[lane] = demand
-        else:
-            self._demands.pop(lane, None)
-        if demand.wanted and not self._present[lane]:
-            self._unserved.setdefault(lane, now())
-        else:
-            self._unserved.pop(lane, None)
+    def _wanted(self, lane: Lane) -> int:
+        queued = self._jobs.ready() if lane == JOBS else 0 if self.is_draining else self._queues.admission.length(lane)
+        return self._present[lane] - len(self._idle.get(lane, ())) + queued
 
     # One worker
 
@@ -363,7 +328,7 @@ class Workers:
         if worker is None:
             worker = self._workers[worker_id] = Worker(worker_id, lane)
             self._present[lane] += 1
-            self._unserved.pop(lane, None)
+            self.demands.note_served(lane)
             self._desk.timers.cancel((worker_id, "force"))
         elif worker.lane != lane:  # It was restored from a row, which does not say.
             self._present.update({worker.lane: -1, lane: +1})
@@ -372,7 +337,7 @@ class Workers:
         return worker
 
     def _assign(self, worker: Worker, duty: Attempt | Errand) -> None:
-        worker.duty = duty
+        worker.duty, worker.busy_since = duty, time.monotonic()
         self._by_token[duty.work.token] = worker
         self._changed.add(worker.lane)
         if isinstance(duty, Attempt):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import decimal
+import gc
 import os
 import random
 import re
@@ -42,6 +43,7 @@ _OTHER_TASKS = {
 }
 
 _ERRORS_KEPT = 10
+_OBJECTS_OF_A_FILE = 50_000  # They all live until it ends, so a collection before then would find nothing.
 _DAG_PARTS = (
     *("params", "default_args", "user_defined_macros", "user_defined_filters"),
     *("deadline", "on_running_callback", "on_success_callback", "on_failure_callback", "sla_miss_callback"),
@@ -79,11 +81,13 @@ class Loaded:
     def execute(self, dag_id: str, guard: Callable[[Callable[[], Any]], Any]) -> None:
         folder = Path(self.code.folder or "")
         leftovers, state, patches = Leftovers(), ProcessState(every_logger=True), Patches(self.code)
-        outer = self._enter()
+        outer, thresholds = self._enter(), gc.get_threshold()
+        gc.set_threshold(_OBJECTS_OF_A_FILE)
         try:
             file = self._variables.run(guard, lambda: load_file(folder / self.source.file, folder, only=dag_id))
             self.code.modules[file.module.__name__] = file.module
         finally:
+            gc.set_threshold(*thresholds)
             self.code.adopt_imports()
             self._setup = [*state.changes(), *patches.finish()]
             self._leave(outer, [])

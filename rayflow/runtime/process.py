@@ -112,7 +112,7 @@ def _move_warnings(_: list[Any], new: list[Any]) -> None:
 
 
 def _read_logger(logger: logging.Logger) -> tuple[Any, ...]:
-    handlers = [(handler, handler.level, handler.formatter, handler.filters[:]) for handler in logger.handlers]
+    handlers = [(one, one.level, one.formatter, one.filters[:]) for one in logger.handlers] if logger.handlers else ()
     return logger.level, logger.propagate, logger.disabled, logger.filters[:], handlers
 
 

@@ -32,9 +32,10 @@ class UserCode:
         """Take in our modules from among those that were imported since `install`."""
         if self.folder is None or next(reversed(sys.modules)) == self._newest:
             return
-        for name, module in reversed(list(sys.modules.items())):
+        for name in reversed(list(sys.modules)):
             if name == self._newest:
                 return
+            module: Any = sys.modules.get(name)
             # Read without `getattr`, which would make a lazy module load itself.
             fields = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
             if self.holds(fields.get("__file__") or next(iter(fields.get("__path__") or ()), None)):

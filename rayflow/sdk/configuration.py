@@ -37,11 +37,17 @@ _AIRFLOWS_OWN = frozenset(
     {"api", "core", "email", "logging", "operators", "scheduler", "secrets", "sensors", "smtp", "webserver", "workers"}
 )
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+# Each DAG reads four options, and `os.environ` raises two errors inside itself to say that a variable is not set.
+_environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+
+
+def _variable(section: str, key: str) -> str:
+    return f"AIRFLOW__{section.replace('.', '_')}__{key}".upper()
 
 
 @lru_cache(maxsize=256)
-def _variable(section: str, key: str) -> str:
-    return f"AIRFLOW__{section.replace('.', '_')}__{key}".upper()
+def _encoded_variable(section: str, key: str) -> bytes:
+    return os.fsencode(_variable(section, key))
 
 
 class Configuration:
@@ -97,16 +103,17 @@ class Configuration:
         return option_defaults().get((section, key))
 
     def _read(self, section: str, key: str, fallback: Any, convert: Callable[[str], Any], kind: str) -> Any:
-        variable = _variable(section, key)
-        text = os.environ[variable] if variable in os.environ else self._default(section.lower(), key.lower())
+        given = _environment.get(_encoded_variable(section, key))
+        text = self._default(section.lower(), key.lower()) if given is None else os.fsdecode(given)
         if text is None:
             if fallback is NOTSET:
+                variable = _variable(section, key)
                 raise AirflowConfigException(f"The option [{section}] {key} has no value: set {variable}.")
             return fallback
         try:
             return convert(text)
         except (KeyError, ValueError):
-            raise AirflowConfigException(f"{variable} must be {kind}, not {text!r}.") from None
+            raise AirflowConfigException(f"{_variable(section, key)} must be {kind}, not {text!r}.") from None
 
 
 conf = Configuration()

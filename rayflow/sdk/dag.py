@@ -46,7 +46,7 @@ class DAG:
 
     _behind: Postponed | None = None
     if not TYPE_CHECKING:
-        task_dict = Contents()
+        task_dict, task_group_dict = Contents(), Contents()
 
     def __init__(
         self,

@@ -71,8 +71,16 @@ class TaskGroup(DependencyMixin):
             self.prefix = f"{self.group_id}." if prefix_group_id else ""
             self.default_args = {**parent_group.default_args, **self.default_args}
             self.mapped_groups = parent_group.mapped_groups
-            dag._claim(self.group_id)
-            dag.task_group_dict[self.group_id] = parent_group.children[self.group_id] = self
+            if behind := dag._behind:
+                behind.hide(dag, "task_group_dict")
+                behind.hide(parent_group, "children")
+                behind.add(self._join, parent_group, self.group_id)
+            else:
+                self._join(parent_group, self.group_id)
+
+    def _join(self, parent: TaskGroup, group_id: str) -> None:
+        self.dag._claim(group_id)
+        self.dag.task_group_dict[group_id] = parent.children[group_id] = self
 
     def __enter__(self) -> Self:
         building.groups.append(self)

@@ -43,6 +43,8 @@ def test_only_the_tasks_of_the_dag_that_was_asked_for_are_made(load, monkeypatch
         with DAG("other"):
             chain(E(task_id="a"), [E(task_id="b"), E(task_id="c")], step(step()))
             [E(task_id="d")] >> E(task_id="e") << E(task_id="f")
+            with TaskGroup("later"):
+                step()
         """)
 
     assert made == ["own"]
@@ -69,6 +71,29 @@ def test_a_look_at_another_dag_finds_it_whole(load, look, seen):
             a, b = E(task_id="a"), E(task_id="b")
             a >> b
         other.default_args["retries"] = 4
+        """)
+
+    assert eval(look, vars(module)) == seen
+
+
+@pytest.mark.parametrize(
+    ("look", "seen"),
+    [
+        ("list(other.task_group.children)", ["a", "outer", "d"]),
+        ("list(outer.children)", ["outer.b", "outer.inner"]),
+        ("list(other.task_group_dict)", ["outer", "outer.inner"]),
+        ("other['outer.inner'] is inner", True),
+    ],
+)
+def test_groups_that_follow_other_tasks_keep_their_place(load, look, seen):
+    module = load("""
+        with DAG("other") as other:
+            E(task_id="a")
+            with TaskGroup("outer") as outer:
+                E(task_id="b")
+                with TaskGroup("inner") as inner:
+                    E(task_id="c")
+            E(task_id="d")
         """)
 
     assert eval(look, vars(module)) == seen

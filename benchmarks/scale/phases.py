@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import pairwise
 
 import click
@@ -25,6 +26,14 @@ _PROBES = 20  # DAGs that are due at a restart: enough that every shard has one.
 _TIMER_STARTS = 35  # Seconds after a start by which the parser has begun to import unchanged files again.
 _LEAST_BACKLOG = 2000  # Tasks.
 _STALL = 600  # Seconds without a mark.
+_EDITS = 15
+_EDITED = """\
+import bodies
+from airflow.sdk import DAG, task
+
+with DAG("edited", description="{name}"):
+    task(bodies.mark)("{name}")
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +109,23 @@ def lag(site: Installation, plan: Plan) -> Iterator[Line]:
         yield Line(f"p{among.percentile} against the empty one, % more", 100 * (among.value / alone.value - 1), 20, 5)
 
 
+def edit(site: Installation, plan: Plan) -> Iterator[Line]:
+    """Each edit makes a new snapshot of the whole folder, which the node must have before the next run."""
+    site.start()
+    site.come_to_rest()
+    stored, begun = [], []
+    for _ in range(_EDITS):
+        name, saved_at = f"edit_{time.time_ns()}", time.time()
+        (site.dags / "edited.py").write_text(_EDITED.format(name=name))
+        until(partial(site.count, dag, dag.c.dag_id == "edited", dag.c.description == name), _STALL, "the edit")
+        stored.append(_since(saved_at))
+        asked_at, marks = site.run("edited", 1, [name])
+        begun.append(marks[name].start - asked_at)
+    yield Line("From saving a file until its version is stored, median, s", statistics.median(stored))
+    yield Line("From a trigger after that to the first task, worst, s", max(begun))
+    yield Line(f"The same, median of the last {_EDITS // 3} edits, s", statistics.median(begun[-_EDITS // 3 :]))
+
+
 def due(site: Installation, plan: Plan) -> Iterator[Line]:
     if not site.start_seconds:  # To know how long a start takes.
         site.start()
@@ -109,17 +135,19 @@ def due(site: Installation, plan: Plan) -> Iterator[Line]:
     site.start()
     if _now() >= when:
         raise RuntimeError("The start took over twice as long as the one before, and the DAGs were due already.")
+    before = usage.cpu_by_part(site.parts())
     marks = _one_run_each(site, numbers, when)
     starts = [start - when.timestamp() for start in _first_tasks(marks)]
     last_run = site.ask(select(func.max(run.c.started_at)).where(run.c.run_after == when))
-    yield Line(
-        f"{len(numbers):,} DAGs due in one second: until all runs are running, s", (last_run - when).total_seconds()
-    )
+    started = (last_run - when).total_seconds()
+    # "All started" can be said of the runs or of their first tasks, so both are judged.
+    yield Line(f"{len(numbers):,} DAGs due in one second: until all runs are running, s", started, 30, 10)
     yield Line("Until half have begun a task, s", statistics.median(starts))
     yield Line("Until all have begun a task, s", max(starts), 30, 10)
     yield Line(
         f"Until all {len(marks):,} tasks have ended, s", max(mark.end for mark in marks.values()) - when.timestamp()
     )
+    yield from _by_part("CPU, s", usage.cpu_since(before, site.parts()))
 
 
 def day(site: Installation, plan: Plan) -> Iterator[Line]:
@@ -164,7 +192,7 @@ def day(site: Installation, plan: Plan) -> Iterator[Line]:
 
 
 PHASES: dict[str, Callable[[Installation, Plan], Iterator[Line]]] = {
-    phase.__name__: phase for phase in (parse, restart, idle, lag, due, day)
+    phase.__name__: phase for phase in (parse, restart, idle, lag, edit, due, day)
 }
 
 

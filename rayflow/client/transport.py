@@ -1,5 +1,7 @@
 """What the client's subjects share: the way to the operations, and the form of their answers."""
 
+import json
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any, Protocol
@@ -45,14 +47,21 @@ class Subject:
         return map(Record, self._entries(operation, field, **arguments))
 
     def _entries(self, operation: str, field: str, /, **arguments: Any) -> Iterator[Any]:
-        """`limit` is that of the whole list."""
+        """`limit` is that of the whole list.
+
+        All pages come before the first entry: they go by offset, so a loop that changes what matches would skip some.
+        """
         limit, first = arguments.pop("limit", None), arguments.pop("offset", 0)
+        earlier = []  # Packed, since a million entries as objects take gigabytes.
         for taken in count(0, PAGE):
             size = PAGE if limit is None else min(PAGE, limit - taken)
             entries = self._call(operation, **arguments, limit=size, offset=first + taken)[field]
-            yield from entries
             if len(entries) < PAGE or taken + PAGE == limit:
-                return
+                break
+            earlier.append(zlib.compress(json.dumps(entries).encode(), 1))
+        for page in earlier:
+            yield from json.loads(zlib.decompress(page))
+        yield from entries
 
 
 def given(**fields: Any) -> dict[str, Any]:

@@ -62,6 +62,16 @@ def test_a_list_fetches_its_pages(api, monkeypatch):
         assert [each.name for each in api.pools.list(pool_name_pattern="paged", limit=limit)] == names[:limit]
 
 
+def test_a_loop_that_deletes_what_it_lists_misses_nothing(api, monkeypatch):
+    api.pools.import_all({"name": f"doomed{number}", "slots": 1} for number in range(5))
+    monkeypatch.setattr(transport, "PAGE", 2)
+
+    for each in api.pools.list(pool_name_pattern="doomed"):
+        api.pools.delete(each.name)
+
+    assert list(api.pools.list(pool_name_pattern="doomed")) == []
+
+
 @pytest.mark.parametrize("key", ["..", "a/../b", "why? #1 100%", "é ", "/"])
 def test_a_name_stays_a_name(api, key):
     api.variables.create(key, {"a": 1})

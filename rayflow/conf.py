@@ -6,10 +6,18 @@ from collections.abc import Hashable, Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from rayflow.errors import BadInput
 from rayflow.exceptions import ParamValidationError
 
 if TYPE_CHECKING:
     from rayflow.spec import DagSpec
+
+_MAX_BYTES = 2**20
+
+
+def check_conf_size(data: bytes) -> None:
+    if len(data) > _MAX_BYTES:
+        raise BadInput(f"conf has {len(data):,} bytes, and may have {_MAX_BYTES:,}.")
 
 
 def check_conf(spec: DagSpec, conf: Mapping[str, Any]) -> None:

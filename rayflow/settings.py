@@ -23,6 +23,8 @@ from rayflow.rules.partitions import PARTITIONS
 from rayflow.settings_files import read_files
 from rayflow.sizes import parse_bytes
 
+RETENTION_INTERVAL = 3600  # Seconds between two times that `retention_days` is applied.
+
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Priority = Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
 

@@ -1,26 +1,16 @@
 """The cache and metrics in the database."""
 
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-import pytest
 from sqlalchemy import insert, select
 
 from rayflow.protocol.ml import Cached, GetCached, PutCached, RecordMetrics
-from rayflow_storage import cache, cleaning, metrics, schema
+from rayflow_storage import cache, cleaning, metrics
 from rayflow_storage.batch import Batch
-from rayflow_storage.database import Database
 from rayflow_storage.tables.stores import asset_state
 
 NOW = datetime.now(UTC)
 HOUR = timedelta(hours=1)
-
-
-@pytest.fixture
-def database(database_url):
-    with closing(Database(database_url)) as made:
-        schema.prepare(made)
-        yield made
 
 
 def commit(database, batch):

@@ -2,7 +2,6 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 from cryptography.fernet import Fernet
@@ -20,10 +19,9 @@ from rayflow.protocol.lookups import (
 )
 from rayflow.secrets.records import restored, shown
 from rayflow.settings import Settings
-from rayflow_storage import leases, schema
+from rayflow_storage import leases
 from rayflow_storage.batch import Batch
 from rayflow_storage.committing import Committer
-from rayflow_storage.database import Database
 from rayflow_storage.keyring import KEY_FILE, Keyring
 from rayflow_storage.listings.paging import Page
 from rayflow_storage.tables import secrets
@@ -36,13 +34,6 @@ WAREHOUSE = StoredConnection(
 
 def variable(key, value="value", **fields):
     return StoredVariable(key=key, value=value, **fields)
-
-
-@pytest.fixture
-def database(database_url):
-    with closing(Database(database_url)) as database:
-        schema.prepare(database)
-        yield database
 
 
 @pytest.fixture

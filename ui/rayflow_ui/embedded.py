@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from rayflow.client import notices
 from rayflow.errors import BadInput, Conflict, RayflowError
-from rayflow.settings import Settings, load_settings
+from rayflow.settings import RETENTION_INTERVAL, Settings, load_settings
 from rayflow_actors.children import Child, configure_logging
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("rayflow_ui.embedded")
 
-_RETENTION_INTERVAL = 3600
 _LAST_REQUEST = 2  # Seconds for one that is under way to end. A successor holds further ones off.
 
 
@@ -59,7 +58,7 @@ def main(idle_timeout: float) -> None:
                 return log.info("Rayflow was told to stop.")
             for child in (engine, web):
                 _keep_alive(child)
-            is_due = settings.retention_days and time.monotonic() > retained_at + _RETENTION_INTERVAL
+            is_due = settings.retention_days and time.monotonic() > retained_at + RETENTION_INTERVAL
             if is_due and (retention is None or retention.exit_code() is not None):
                 if retention:
                     retention.stop()

@@ -7,7 +7,7 @@ import secrets
 from datetime import UTC, datetime
 from typing import Any
 
-from rayflow.conf import check_conf
+from rayflow.conf import check_conf, check_conf_size
 from rayflow.errors import BadInput, Conflict, NotFound
 from rayflow.protocol.requests import TriggerRun
 from rayflow.protocol.submissions import ORIGIN
@@ -24,7 +24,6 @@ from rayflow_actors.shard.schedules import Schedules
 from rayflow_storage import dags
 from rayflow_storage.runs import RunRow
 
-MAX_CONF_BYTES = 2**20
 _RUN_ID = re.compile(r"(?!.*\.\.)[\w.~:+-]{1,250}")  # It appears in URLs, and users put it in paths.
 
 
@@ -103,8 +102,7 @@ class Orders:
 
 
 def checked_conf(spec: DagSpec, data: bytes) -> str:
-    if len(data) > MAX_CONF_BYTES:
-        raise BadInput(f"conf has {len(data):,} bytes, and may have {MAX_CONF_BYTES:,}.")
+    check_conf_size(data)
     try:
         conf = json.loads(text := data.decode())
     except (ValueError, RecursionError) as error:

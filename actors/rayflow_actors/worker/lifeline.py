@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from rayflow.errors import Unavailable
 from rayflow_actors.wire import Line
-
-_SECONDS_FOR_ON_KILL = 5
+from rayflow_actors.worker.remains import SECONDS_FOR_ON_KILL
 
 
 class Lifeline:
@@ -34,5 +33,5 @@ class Lifeline:
         self._line.wait_for_hang_up()
         if not self._let_go.is_set():
             os.kill(os.getpid(), signal.SIGTERM)
-            self._let_go.wait(_SECONDS_FOR_ON_KILL)
+            self._let_go.wait(SECONDS_FOR_ON_KILL)
             self._end()

@@ -13,13 +13,13 @@ import psutil
 from rayflow_actors.worker.output import spool_path, sweep
 
 MARK = "RAYFLOW_WORKER"  # In the environment of all that a task starts.
-_SECONDS_FOR_ON_KILL = 5
+SECONDS_FOR_ON_KILL = 5
 
 
 def end_remains(worker_id: str, spool: Path) -> None:
-    deadline = time.monotonic() + _SECONDS_FOR_ON_KILL
+    deadline = time.monotonic() + SECONDS_FOR_ON_KILL
     while found := _remains(worker_id, spool):
-        if time.monotonic() > deadline + _SECONDS_FOR_ON_KILL:
+        if time.monotonic() > deadline + SECONDS_FOR_ON_KILL:
             return  # Stuck in the kernel, where it runs no more of the task.
         if time.monotonic() > deadline or not any(map(_is_worker, found)):
             for process in found:

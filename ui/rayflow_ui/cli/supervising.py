@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_RETENTION_INTERVAL = 3600
-
 
 def supervise(host: str, port: int, proxies: list[str], **source: str | None) -> None:
     with listen(host, port) as probe:  # Before anything is started for nothing.
@@ -76,6 +74,8 @@ class _Supervisor(ExitStack):
         self, engine: Child, others: list[Child], presence: "Presence", source: dict[str, str | None], news: str
     ) -> None:
         """Until it is interrupted, or `rayflow stop` has ended the engine."""
+        from rayflow.settings import RETENTION_INTERVAL
+
         # A second engine is refused, and only the first one's parser may change what DAGs there are.
         engine.wait_until_ready()
         parser = self.start("rayflow_actors.parser", **source)
@@ -88,7 +88,7 @@ class _Supervisor(ExitStack):
         delay, retained_at = 0.0, time.monotonic()
         while True:
             time.sleep(0.2 + delay)
-            if retention.exit_code() is not None and time.monotonic() > retained_at + _RETENTION_INTERVAL:
+            if retention.exit_code() is not None and time.monotonic() > retained_at + RETENTION_INTERVAL:
                 retention.stop()
                 retention.start()
                 retained_at = time.monotonic()

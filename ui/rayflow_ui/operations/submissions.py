@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 from sqlalchemy import Connection
 
-from rayflow.conf import check_conf
+from rayflow.conf import check_conf, check_conf_size
 from rayflow.errors import BadInput, Conflict
 from rayflow.protocol.submissions import DAG_FILE, MAX_BYTES, MAX_FILES, MAX_SPEC_BYTES, ORIGIN, PYTHON, SPEC_FILE
 from rayflow.protocol.work import Code
@@ -28,8 +28,6 @@ from rayflow_ui.operations.base import Input, Model, Private
 from rayflow_ui.operations.caller import Caller, Role, changes
 
 MAX_BODY = MAX_BYTES * 3 // 2  # With room for base64, the list of files and the conf.
-
-_MAX_CONF_BYTES = 2**20
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Path = Annotated[str, Field(max_length=1000)]
@@ -61,8 +59,7 @@ def submit_dag(caller: Caller, sent: Submission) -> Receipt:
         if theirs != ours:
             raise BadInput(f"Your {name} is {theirs}, and the server's is {ours}. To submit code, they must be equal.")
     conf = json.dumps(sent.conf, ensure_ascii=False).encode()
-    if len(conf) > _MAX_CONF_BYTES:
-        raise BadInput(f"conf has {len(conf):,} bytes, and may have {_MAX_CONF_BYTES:,}.")
+    check_conf_size(conf)
     caller.change.entry.dag_id = sent.dag
     code_digest = digest_of(json.dumps(sorted(sent.files.items())).encode())
     stored = _store_again(caller, sent, code_digest) or _store_new(caller, sent, code_digest)

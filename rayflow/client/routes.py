@@ -68,7 +68,7 @@ ROUTES = {
     "why.get_task_instance_dependencies": Route("GET", TASK + "/dependencies"),
     "surgery.clear_task_instances": Route("POST", DAG + "/clearTaskInstances"),
     "surgery.patch_task_instance": Route("PATCH", TASK, preview=TASK + "/dry_run"),
-    "outputs.stream_log": Route("GET", TASK + "/logs/{try_number}/pieces"),
+    "outputs.stream_logs": Route("GET", RUN + "/logs"),
     "task_metrics.get_dag_metrics": Route("GET", DAG + "/metrics"),
     "task_metrics.get_task_instance_metrics": Route("GET", TASK + "/metrics"),
     "outputs.get_extra_links": Route("GET", TASK + "/links"),

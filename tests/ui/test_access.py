@@ -28,7 +28,7 @@ RULES = {
     "viewer": """
         get_dags get_dag get_dag_details get_dag_tags get_dag_stats get_tasks get_task get_dag_versions get_dag_version
         get_dag_source get_import_errors get_import_error get_dag_runs get_dag_run why get_log get_extra_links
-        get_xcom_entries get_xcom_entry get_task_instances get_mapped_task_instances get_task_instance stream_log
+        get_xcom_entries get_xcom_entry get_task_instances get_mapped_task_instances get_task_instance stream_logs
         get_task_instance_tries get_task_instance_try get_task_instance_dependencies get_hitl_details get_hitl_detail
         list_backfills get_backfill get_backfill_dates get_assets get_asset get_asset_events get_upstream_asset_events
         get_pools get_pool get_teams get_team get_event_logs get_event_log get_metrics get_me change_password

@@ -104,7 +104,8 @@ class Tasks(Subject):
             raise NotFound(f"Task {task_id!r} has not run in this run, so it has no log.")
         token = "0.0"
         while True:
-            for piece in self._transport.stream("outputs.stream_log", **where, try_number=try_number, token=token):
+            place = log_place(task_id, map_index, try_number, token)
+            for piece in self._transport.stream("outputs.stream_logs", dag_id=dag_id, run_id=run_id, place=[place]):
                 token = piece.get("continuation_token", token)
                 if text := piece.get("text"):
                     yield text
@@ -152,6 +153,10 @@ class Approvals(Subject):
     ) -> Record:
         body = {"chosen_options": options, "params_input": params}
         return self._one("approvals.update_hitl_detail", body, **_at(dag_id, run_id, task_id, map_index))
+
+
+def log_place(task_id: str, map_index: int, try_number: int, token: str) -> str:
+    return f"{task_id}/{map_index}/{try_number}/{token}"
 
 
 def _at(dag_id: str, run_id: str, task_id: str, map_index: int | None = None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, and_, bindparam, case, func, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, and_, bindparam, case, func, select, tuple_
 
 from rayflow.states import FINISHED
 from rayflow_storage.listings.paging import (
@@ -35,6 +35,14 @@ class InstanceKey(NamedTuple):
 
     def names(self, table: Table) -> list[ColumnElement[bool]]:
         return [table.c[name] == value for name, value in self._asdict().items()]
+
+
+def naming(
+    table: Table, run_key: int, columns: Sequence[str], keys: Collection[tuple[Any, ...]]
+) -> list[ColumnElement[bool]]:
+    """The conditions for a run's rows with these values. SQLite uses the index only for those on single columns."""
+    singly = (table.c[name].in_({key[at] for key in keys}) for at, name in enumerate(columns))
+    return [table.c.run_key == run_key, *singly, tuple_(*(table.c[name] for name in columns)).in_(keys)]
 
 
 def _same_instance(table: Table) -> ColumnElement[bool]:
@@ -78,6 +86,15 @@ class Criteria:
             listed = instance.c.state.in_([state for state in self.states if state])
             found.append(listed | instance.c.state.is_(None) if None in self.states else listed)
         return found + within(_TIMES | _RUN_ORDERS, self.bounds)
+
+
+def latest_tries(
+    connection: Connection, run_key: int, keys: Collection[tuple[str, int]]
+) -> dict[tuple[str, int], Record]:
+    """The number, start and end of each, by task id and map index."""
+    query = select(*instance.c["task_id", "map_index", "try_number", "started_at", "ended_at"])
+    rows = connection.execute(query.where(*naming(instance, run_key, ("task_id", "map_index"), keys)))
+    return {(row.task_id, row.map_index): row for row in rows}
 
 
 def page_of(

@@ -1,7 +1,7 @@
 """What tasks leave behind: XComs, links and logs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
@@ -19,6 +19,10 @@ from rayflow_ui.operations.caller import ANY, Caller, Role, changes, reads
 from rayflow_ui.operations.instances import RunView
 
 _LINK = "_link_"
+_TOKEN = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})")
+_PLACE = re.compile(r"(.*)/(-1|[0-9]{1,9})/([0-9]{1,9})/([^/]*)")
+
+Places = Annotated[tuple[str, ...], Field(max_length=500)]
 
 
 class XCom(Model):
@@ -166,38 +170,55 @@ def read_log(
     caller: Caller, dag_id: str, run_id: str, task_id: str, try_number: Count, map_index: int = -1, token: str = "0.0"
 ) -> LogText:
     """A try's output so far: all of it, or what follows the `token` of an earlier read."""
-    if not re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", token):
-        raise BadInput("The token is not one that a log gave.")
-    skip, characters = map(int, token.split("."))
-    view = RunView.of(caller, dag_id, run_id)
-    row = view.row(task_id, map_index)
-    if try_number > row.try_number:
-        raise NotFound(f"Task {task_id!r} has had {row.try_number} tries, so there is no log of try {try_number}.")
-    with caller.read() as connection:
-        pieces = logs.read(connection, caller.backend.files, view.run.key, task_id, map_index, try_number, skip)
-    goes_on = try_number == row.try_number and row.started_at is not None and row.ended_at is None
-    return LogText(pieces, skip, characters, goes_on)
+    return _read_logs(caller, dag_id, run_id, [(logs.Try(task_id, map_index, try_number), token)])[0]
 
 
 @reads(Role.VIEWER)
-def stream_log(
-    caller: Caller,
-    dag_id: str,
-    run_id: str,
-    task_id: str,
-    try_number: Count,
-    map_index: MapIndex = -1,
-    token: str = "0.0",
-) -> Iterator[dict[str, str | None]]:
-    """Rayflow's own. The log to the letter: a JSON object on each line, with `text` or, last, `continuation_token`."""
-    log = read_log(caller, dag_id, run_id, task_id, try_number, map_index, token)
+def stream_logs(caller: Caller, dag_id: str, run_id: str, place: Places = ()) -> Iterator[dict[str, str | None]]:
+    """Rayflow's own. Logs to the letter, from each `place`: `task_id/map_index/try_number/token`, at first with `0.0`.
+
+    Each line is a JSON object, with `text` or, at the end of each log, `continuation_token`.
+    """
+    found = _read_logs(caller, dag_id, run_id, [_parsed(each) for each in place])
 
     def pieces() -> Iterator[dict[str, str | None]]:
-        for text in log:
-            yield {"text": text}
-        yield {"continuation_token": log.token}
+        for log in found:
+            for text in log:
+                yield {"text": text}
+            yield {"continuation_token": log.token}
 
     return pieces()
+
+
+def _parsed(place: str) -> tuple[logs.Try, str]:
+    if not (parts := _PLACE.fullmatch(place)):
+        raise BadInput(f"A place in a log is task_id/map_index/try_number/token, which {place[:300]!r} is not.")
+    return logs.Try(parts[1], int(parts[2]), int(parts[3])), parts[4]
+
+
+def _read_logs(caller: Caller, dag_id: str, run_id: str, places: Sequence[tuple[logs.Try, str]]) -> list[LogText]:
+    starts = [(of, *_start(token)) for of, token in places]
+    view = RunView.of(caller, dag_id, run_id)
+    for of, _ in places:
+        view.require_task(of.task_id)
+    # Before the logs, so that a try that is seen to be over has all its text.
+    with caller.read() as connection:
+        latest = instances.latest_tries(connection, view.run.key, {of[:2] for of, _ in places})
+    backend, found = caller.backend, []
+    texts = logs.read_many(backend.database, backend.files, view.run.key, [(of, skip) for of, skip, _ in starts])
+    for ((task_id, map_index, number), skip, characters), pieces in zip(starts, texts, strict=True):
+        row = latest.get((task_id, map_index)) or view.row(task_id, map_index)  # That says what is missing.
+        if number > row.try_number:
+            raise NotFound(f"Task {task_id!r} has had {row.try_number} tries, so there is no log of try {number}.")
+        goes_on = number == row.try_number and row.started_at is not None and row.ended_at is None
+        found.append(LogText(pieces, skip, characters, goes_on))
+    return found
+
+
+def _start(token: str) -> tuple[int, int]:
+    if not (parts := _TOKEN.fullmatch(token)):
+        raise BadInput("The token is not one that a log gave.")
+    return int(parts[1]), int(parts[2])
 
 
 def _stored(caller: Caller, view: RunView, task_id: str, map_index: int, key: str) -> Record:

@@ -21,6 +21,7 @@ from rayflow_storage.snapshots import Entry, Place, contents, digest_of, listing
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _MANIFEST = ".manifest"
+_SOURCES = 8  # Those that keep spare folders: the latest to have had a new version.
 _LEFT_AS_THEY_ARE = 2  # The most recently used of a source's spare folders: runs of those versions may still be going.
 
 
@@ -66,7 +67,9 @@ class Checkouts:
         if (lock := _share(folder)) is not None:
             return folder, lock
         self._cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        shelf.mkdir(exist_ok=True)
+        with suppress(FileExistsError):
+            shelf.mkdir()
+            self._clear_old_shelves()
         with _alone(shelf):
             while (lock := _share(folder)) is None:
                 rows = listing(self._files, snapshot, near=only)
@@ -78,12 +81,23 @@ class Checkouts:
                     draft.rename(folder)
         return folder, lock
 
+    def _clear_old_shelves(self) -> None:
+        """Each folder that `rayflow run` is used in is a source."""
+        for shelf in sorted(self._cache.glob("*/"), key=os.path.getmtime, reverse=True)[_SOURCES:]:
+            with suppress(OSError), _alone(shelf, fcntl.LOCK_NB):
+                if folders := list(shelf.glob("*/")):
+                    status = shelf.stat()
+                    for folder in folders:
+                        _discard(folder)
+                    os.utime(shelf, ns=(status.st_atime_ns, status.st_mtime_ns))  # This was no use of it.
+
     def _draft(self, shelf: Path, boot: str) -> tuple[Path, set[str]]:
         """A folder that nobody else knows, and the lines of its manifest."""
         unused = []
         for folder in shelf.glob("*/"):
             if folder.name.startswith("."):  # Left by a process that died.
-                shutil.rmtree(folder, ignore_errors=True)
+                with suppress(OSError):
+                    _remove(folder)
             else:
                 with suppress(BlockingIOError), _alone(folder, fcntl.LOCK_NB):
                     unused.append(folder)
@@ -103,8 +117,8 @@ def _manifest_of(folder: Path) -> Path:
 
 
 def _line(entry: Entry, status: os.stat_result) -> str:
-    """The time of the last change is one that no program can set."""
-    return f"{entry.kind} {entry.value} {status.st_ino} {status.st_size} {status.st_ctime_ns}"
+    """The time of the last change is one that no program can set. Before Linux 6.13 it moves only with each tick."""
+    return f"{entry.kind} {entry.value} {status.st_ino} {status.st_mode} {status.st_size} {status.st_ctime_ns}"
 
 
 def _fill(files: Files, folder: Path, wanted: dict[str, tuple[Entry, Place | None]], written: set[str]) -> list[str]:
@@ -113,6 +127,7 @@ def _fill(files: Files, folder: Path, wanted: dict[str, tuple[Entry, Place | Non
     pending = [""]
     while pending:
         inside = pending.pop()
+        os.chmod(os.path.join(folder, inside), 0o755)
         for found in list(os.scandir(os.path.join(folder, inside))):
             path, is_folder = inside + found.name, found.is_dir(follow_symlinks=False)
             entry, place = wanted.get(path, (None, None))
@@ -123,7 +138,7 @@ def _fill(files: Files, folder: Path, wanted: dict[str, tuple[Entry, Place | Non
                 lines.append(line)
                 del lacking[path]
             else:
-                (shutil.rmtree if is_folder else os.unlink)(found.path)
+                (_remove if is_folder else os.unlink)(found.path)
 
     copies: defaultdict[Place, list[tuple[str, Entry]]] = defaultdict(list)
     for path, (entry, place) in sorted(lacking.items()):  # A folder sorts before what is in it.
@@ -132,6 +147,7 @@ def _fill(files: Files, folder: Path, wanted: dict[str, tuple[Entry, Place | Non
             copies[place].append((target, entry))
         elif entry.kind == "folder":
             os.mkdir(target)
+            os.chmod(target, 0o755)  # Whatever the umask, as in a folder that is used again.
         else:
             os.symlink(entry.value, target)
     for place, content in contents(files, copies):
@@ -147,7 +163,19 @@ def _fill(files: Files, folder: Path, wanted: dict[str, tuple[Entry, Place | Non
 
 def _discard(folder: Path) -> None:
     with suppress(OSError), _alone(folder, fcntl.LOCK_NB):
-        shutil.rmtree(_withdraw(folder))
+        _remove(_withdraw(folder))
+
+
+def _remove(folder: str | Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except PermissionError:  # A task has made a folder read-only.
+        os.chmod(folder, 0o700)
+        for inside, names, _ in os.walk(folder):
+            for path in (os.path.join(inside, name) for name in names):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+        shutil.rmtree(folder)
 
 
 def _withdraw(folder: Path) -> Path:

@@ -134,9 +134,19 @@ def test_the_cache_is_bounded_but_keeps_what_is_in_use(project, tmp_path):
     assert (worker(codes[1]) / "a.py").read_text() == "1"
 
 
+def test_only_the_latest_sources_keep_spare_folders(project, tmp_path):
+    project.write("a.py", "")
+    code, worker = store(project), Checkouts(Files(project.settings.storage_url), tmp_path / "cache", hold=1)
+
+    for number in range(20):
+        worker(Code(snapshot=code.snapshot, file=code.file, origin=f"/source/{number}"))
+
+    assert len(list(tmp_path.glob("cache/*/*/"))) <= 9
+
+
 def held_in(folder):
     def describe(path):
-        return os.readlink(path) if path.is_symlink() else path.is_dir() or (path.read_text(), path.stat().st_mode)
+        return os.readlink(path) if path.is_symlink() else (path.is_dir() or path.read_text(), path.stat().st_mode)
 
     return {str(path.relative_to(folder)): describe(path) for path in folder.rglob("*")}
 
@@ -162,7 +172,7 @@ def test_a_folder_that_is_used_again_keeps_nothing_of_its_old_version_or_its_tas
     worker = Checkouts(files, tmp_path / "cache", hold=1)
     for number in range(9):
         shutil.rmtree(project.folder)
-        for name in ("edited", "gone", "opened", "swapped/in", f"only{number}/deep/file", ".link"):
+        for name in ("edited", "gone", "opened", "swapped/in", "lib/in", f"only{number}/deep/file", ".link"):
             project.write(name, "text")
         project.write("kind" if number % 3 else "kind/folder", "text")
         project.write("run.sh", "true").chmod(0o755 if number % 3 else 0o644)
@@ -177,6 +187,8 @@ def test_a_folder_that_is_used_again_keeps_nothing_of_its_old_version_or_its_tas
         shutil.rmtree(folder / "swapped")
         (folder / "swapped").symlink_to(outside)
         (folder / "left/over").mkdir(parents=True)
+        for name in ("left", "lib"):
+            (folder / name).chmod(0o555)
 
     assert os.listdir(outside) == ["kept"]
 

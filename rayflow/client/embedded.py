@@ -46,7 +46,8 @@ class Embedded(Http):
                     with suppress(FileNotFoundError):
                         os.utime(home / notices.EMBEDDED)
                     return found
-                if not (notices.read(home / notices.EMBEDDED) or self._is_taken()):
+                is_coming = notices.read(home / notices.EMBEDDED) or notices.read(home / notices.SUCCESSOR)
+                if not (is_coming or self._is_taken()):
                     continue
             if time.monotonic() > deadline:
                 raise Unavailable(f"A Rayflow that serves no API, such as `rayflow run`, is running in {home}.")

@@ -16,7 +16,7 @@ from typing import Any
 API = "api.json"  # The web server's address, and a token that lasts as long as its process.
 EMBEDDED = "embedded.json"  # The process that `connect()` started. It was last used when this file last changed.
 TURN = "embedded.lock"  # For starting that process, stopping it, and learning that it is there.
-SUCCESSOR = "successor.json"  # A `rayflow standalone` that waits for that process to end. A busy one removes it.
+SUCCESSOR = "successor.json"  # A `rayflow standalone` that takes that process's place. A busy one removes it.
 
 
 def post(path: Path, **fields: object) -> None:

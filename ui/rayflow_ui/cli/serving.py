@@ -41,7 +41,8 @@ def relieve_embedded() -> None:
         notices.post(asking, pid=os.getpid())
         while asking.exists() and notices.read(home / notices.EMBEDDED) and time.monotonic() < deadline:
             time.sleep(0.05)
-        asking.unlink(missing_ok=True)
+        if notices.read(home / notices.EMBEDDED):  # Otherwise it stands, so that no client starts another meanwhile.
+            asking.unlink(missing_ok=True)
 
 
 def listening_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, select, update
 
+from rayflow.protocol.work import Trigger
 from rayflow.rules.instances import Memo
 from rayflow.states import TaskInstanceState as State
 from rayflow_storage.tables.runs import instance, run
@@ -17,11 +18,17 @@ _DEFERRED = select(*instance.c["run_key", "task_id", "map_index", "memo"]).where
 )
 
 
+def token_of(trigger: Trigger) -> str | None:
+    """None if its arguments are stored unsealed. Those never begin as Fernet's tokens do."""
+    return trigger.kwargs.decode() if trigger.kwargs.startswith(b"gAAAA") else None
+
+
 def sample(connection: Connection) -> str | None:
     """The sealed arguments of some trigger."""
     for row in connection.execute(_DEFERRED).all():
-        if (deferred := msgspec.msgpack.decode(row.memo, type=Memo).deferred) and deferred.trigger:
-            return deferred.trigger.kwargs.decode()
+        deferred = msgspec.msgpack.decode(row.memo, type=Memo).deferred
+        if deferred and deferred.trigger and (token := token_of(deferred.trigger)):
+            return token
     return None
 
 
@@ -29,7 +36,7 @@ def reseal(connection: Connection, anew: Callable[[str], str]) -> None:
     """The rows are the shards', so one that has changed meanwhile is left as it is."""
     for row in connection.execute(_DEFERRED).all():
         memo = msgspec.msgpack.decode(row.memo, type=Memo)
-        if memo.deferred and (trigger := memo.deferred.trigger):
-            trigger = replace(trigger, kwargs=anew(trigger.kwargs.decode()).encode())
+        if memo.deferred and (trigger := memo.deferred.trigger) and (token := token_of(trigger)):
+            trigger = replace(trigger, kwargs=anew(token).encode())
             memo = replace(memo, deferred=replace(memo.deferred, trigger=trigger))
             connection.execute(update(instance).filter_by(**row._asdict()).values(memo=msgspec.msgpack.encode(memo)))

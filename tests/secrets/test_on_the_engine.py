@@ -3,9 +3,10 @@
 import subprocess
 from contextlib import closing
 
+import msgspec
 import pytest
 from cryptography.fernet import Fernet
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from rayflow.protocol.lookups import StoredConnection, StoredVariable
 from rayflow.settings import Settings
@@ -138,6 +139,27 @@ def test_a_triggers_arguments_are_stored_sealed_and_rotated(site, play):
     play.open()
 
     assert SECRET.encode() in Fernet((folder / "home" / KEY_FILE).read_text().split()[0]).decrypt(sealed)
+    assert (play.finish(), play.result("defers")) == ("success", len(SECRET))
+
+
+@pytest.mark.slow
+def test_a_trigger_whose_arguments_are_stored_unsealed_goes_on(site, play):
+    server, database, vault, folder = site
+    play.start(DEFERS)
+    play.wait_until("defers", "deferred")
+    key = Fernet((folder / "home" / KEY_FILE).read_text().split()[0])
+    with database.write() as connection:
+        for row in connection.execute(select(instance).where(instance.c.state == "deferred")).all():
+            memo = msgspec.msgpack.decode(row.memo)
+            memo["deferred"]["trigger"]["kwargs"] = key.decrypt(memo["deferred"]["trigger"]["kwargs"])
+            connection.execute(
+                update(instance).filter_by(run_key=row.run_key).values(memo=msgspec.msgpack.encode(memo))
+            )
+        vault.rotate(connection)
+    for shard in server.processes("Shard"):
+        shard.kill()
+    play.open()
+
     assert (play.finish(), play.result("defers")) == ("success", len(SECRET))
 
 

@@ -21,7 +21,7 @@ from rayflow_actors.shard import assets
 from rayflow_actors.shard.desk import Desk, now
 from rayflow_actors.shard.live import Caller, LiveRun
 from rayflow_actors.shard.runs import Runs
-from rayflow_storage import approvals, asset_events, dags, instances
+from rayflow_storage import approvals, asset_events, dags, deferrals, instances
 from rayflow_storage.keyring import Keyring
 
 log = logging.getLogger(__name__)
@@ -115,9 +115,10 @@ class Waits:
     def _watch(self, key: str) -> None:
         live, instance = self._triggers[key]
         assert instance.memo.deferred and instance.memo.deferred.trigger
-        sealed = instance.memo.deferred.trigger
+        trigger = instance.memo.deferred.trigger
         try:
-            trigger = Trigger(classpath=sealed.classpath, kwargs=self._keyring.open(sealed.kwargs.decode()))
+            if token := deferrals.token_of(trigger):
+                trigger = Trigger(classpath=trigger.classpath, kwargs=self._keyring.open(token))
         except BadInput:
             fired = Fired(
                 status="error", error="Rayflow no longer has the key to the arguments of this task's trigger."

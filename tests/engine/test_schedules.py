@@ -54,6 +54,28 @@ def test_without_catchup_only_the_latest_time_runs(play):
     assert play.server.wait_for_dag(play.dag_id)["next_dagrun_run_after"].startswith(f"{year + 1}-01-01")
 
 
+def test_a_new_schedule_is_taken_up_while_a_task_keeps_asking_the_shard(play):
+    text = """
+        from airflow.sdk import Variable
+
+        with DAG(ID, schedule={schedule!r}, start_date=datetime(2001, 1, 1), is_paused_upon_creation=False):
+            @task
+            def ask():
+                note("asking")
+                while not is_open():
+                    Variable.get("absent", None)
+
+            ask()
+    """
+    play.start(text.format(schedule=None))
+    until(play.notes)
+    play.write(text.format(schedule="@yearly"))
+
+    until(lambda: len(play.server.runs(play.dag_id)) == 2, what="a scheduled run")
+    play.open()
+    assert {run["run_type"] for run in ended_runs(play.server, play.dag_id, 2)} == {"manual", "scheduled"}
+
+
 def test_a_timedelta_schedule_fires_on_time_until_it_is_paused(play):
     start = datetime.now(UTC).replace(microsecond=0)
     play.write(f"""

@@ -98,6 +98,9 @@ class Term:
             if _is_about_a_value(error):
                 raise BadInput(f"The request holds a value that the database cannot take: {error}") from error
             self._fail(error)
+        finally:
+            if self._desk.dags_at_hand:  # Those rows are kept until the turn, and the parser may change them.
+                self._want_turn()
 
     def _handle_alone(self, request: Request[Any], call: wire.Call) -> None:
         self._guarded(self._take_turn)

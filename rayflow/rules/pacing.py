@@ -4,8 +4,7 @@ from collections.abc import Hashable, Iterable
 from itertools import islice
 
 LARGE = 100  # Tasks. A smaller file is executed in a few milliseconds.
-# Attempts that take longer are probably waiting for something, and leave their cores free: on average, and one alone.
-_BRIEF, _PATIENCE = 0.005, 0.025
+_BRIEF = 0.005  # An attempt that takes longer is probably waiting for something, and leaves its core free.
 _PER_TASK = 0.00015  # To execute the file, when others do so too.
 _LONGEST = 0.5
 _PER_CPU = 2  # One works while the other waits for its commit.
@@ -24,29 +23,28 @@ class Pace:
     """How fast a large run takes on workers.
 
     Each worker executes a run's file before its first task of that run. For a thousand tasks that costs as much as a
-    hundred short tasks do, so a run whose few workers keep the cores busy gains nothing from more.
+    hundred short tasks do, so a run whose few workers keep the cores busy gains nothing from more. A further worker
+    joins each time that the attempts have waited, in sum, for as long as it will need to load. So one hiccup lets in
+    few, and tasks that really wait get ever more.
     """
 
     def __init__(self, tasks: int) -> None:
         self._loading = min(tasks * _PER_TASK, _LONGEST)
-        self._busy_until: dict[Hashable, float] = {}
-        self._timed: dict[Hashable, float] = {}
-        self._average = 0.0
+        self._waits_from: dict[Hashable, float] = {}  # For each attempt that is running.
+        self._credit = 0.0
 
     def began(self, attempt: Hashable, now: float, *, must_load: bool) -> None:
-        if must_load:
-            self._busy_until[attempt] = now + self._loading + _PATIENCE
-        else:
-            self._timed[attempt] = now
-            if self._average < _BRIEF:
-                self._busy_until[attempt] = now + _PATIENCE
+        self._waits_from[attempt] = now + _BRIEF + (self._loading if must_load else 0)
 
     def ended(self, attempt: Hashable, now: float) -> None:
-        self._busy_until.pop(attempt, None)
-        if (began := self._timed.pop(attempt, None)) is not None:
-            self._average += (min(now - began, _PATIENCE) - self._average) / 20
+        self._credit += max(now - self._waits_from.pop(attempt, now), 0)
 
-    def holds_until(self, now: float, cpus: float) -> float | None:
-        """When to ask again, or None if a worker that is new to the run may join it now."""
-        self._busy_until = {attempt: until for attempt, until in self._busy_until.items() if until > now}
-        return min(self._busy_until.values()) if len(self._busy_until) >= _PER_CPU * max(cpus, 1) else None
+    def ask_to_join(self, now: float, cpus: float) -> float | None:
+        """For a worker that is new to the run: when to ask again, or None if it may join now."""
+        if (running := len(self._waits_from)) < _PER_CPU * max(cpus, 1):
+            return None
+        lacking = self._loading - self._credit - sum(now - since for since in self._waits_from.values() if since < now)
+        if lacking > 0:
+            return now + max(lacking / running, _BRIEF)
+        self._credit -= self._loading
+        return None

@@ -99,25 +99,41 @@ def test_a_request_must_fit_one_node_not_their_sum():
     assert impossible(Lane("gpu", num_cpus=32, num_gpus=4), nodes, {}) is None
 
 
-def test_a_large_run_takes_on_workers_only_while_its_attempts_leave_the_cores_free():
+def joining(pace, now, cpus=2):
+    """How many new workers the run takes on at this moment."""
+    count = 0
+    while pace.ask_to_join(now, cpus) is None:
+        pace.began(object(), now, must_load=True)
+        count += 1
+    return count
+
+
+@pytest.mark.parametrize(("cpus", "workers"), [(2, 4), (8, 16)])
+def test_a_large_run_begins_with_two_workers_for_each_cpu(cpus, workers):
+    assert joining(Pace(tasks=1000), now=0, cpus=cpus) == workers
+
+
+@pytest.mark.parametrize(
+    ("seconds", "joined"),
+    [([0.002] * 500, 0), ([0.002] * 500 + [0.03] * 4, 0), ([0.021] * 50, 5)],
+    ids=["brief", "a hiccup", "waiting"],
+)
+def test_a_worker_joins_for_each_time_that_attempts_have_waited_as_long_as_it_loads(seconds, joined):
     pace = Pace(tasks=1000)
-    for attempt in range(4):
-        assert pace.holds_until(now=0, cpus=2) is None
-        pace.began(attempt, now=0, must_load=attempt > 0)
-
-    assert (pace.holds_until(now=0.001, cpus=2), pace.holds_until(now=0.001, cpus=8)) == (0.025, None)
-    assert pace.holds_until(now=0.026, cpus=2) is None
-
-
-@pytest.mark.parametrize(("seconds", "is_held"), [(0.002, True), (0.01, False)])
-def test_only_brief_attempts_hold_new_workers_back(seconds, is_held):
-    pace = Pace(tasks=1000)
-    for attempt in range(54):
+    joining(pace, now=0)
+    for attempt, taken in enumerate(seconds):
         pace.began(attempt, now=0, must_load=False)
-        if attempt < 50:
-            pace.ended(attempt, now=seconds)
+        pace.ended(attempt, now=taken)
 
-    assert (pace.holds_until(now=0, cpus=2) is not None) == is_held
+    assert joining(pace, now=0) == joined
+
+
+def test_attempts_that_do_not_end_let_ever_more_workers_join():
+    pace = Pace(tasks=1000)
+    joining(pace, now=0)
+
+    assert 0 < pace.ask_to_join(now=0, cpus=2) < 0.2
+    assert 4 < joining(pace, now=0.5) < joining(pace, now=1) < joining(pace, now=1.5)
 
 
 def test_what_the_nodes_cannot_hold_is_not_kept_for_a_lane():

@@ -292,7 +292,7 @@ class Workers:
     def _admits_stranger(self, lane: Lane, live: LiveRun, instance: Instance) -> bool:
         if live.pace is None or lane.has_own_process:
             return True
-        if until := live.pace.holds_until(time.time(), self.capacity.get("CPU", 1)):
+        if until := live.pace.ask_to_join(time.time(), self.capacity.get("CPU", 1)):
             self._desk.timers.set((lane, "pace"), datetime.fromtimestamp(until, UTC), self._look_again)
             return False
         live.pace.began(instance, time.time(), must_load=True)

@@ -16,6 +16,7 @@ RUN_LOG = ""
 
 _PUT = put(log_chunk)
 _SHORT = 2**16  # Bytes of a log that is fetched together with others.
+_FEW_PIECES = 16  # For a reader who has more, a query of its own is cheaper than fetching them again.
 _PIECES_AT_ONCE = 1000
 
 
@@ -49,8 +50,9 @@ def read_many(database: Database, files: Files, run_key: int, wanted: Sequence[t
             if len(rows) < _PIECES_AT_ONCE:
                 return
 
+    young = {of for of, skip in wanted if skip < _FEW_PIECES}
     with database.read() as connection:
-        short = _short_logs(connection, run_key, {of for of, _ in wanted})
+        short = _short_logs(connection, run_key, young) if young else {}
     return [_texts(files, short[of][skip:] if of in short else long(of, skip)) for of, skip in wanted]
 
 

@@ -41,9 +41,11 @@ class Pace:
 
     def ask_to_join(self, now: float, cpus: float) -> float | None:
         """For a worker that is new to the run: when to ask again, or None if it may join now."""
+        waiting = sum(now - since for since in self._waits_from.values() if since < now)
         if (running := len(self._waits_from)) < _PER_CPU * max(cpus, 1):
+            self._credit = -waiting  # A slow task before the wide part says nothing about that part.
             return None
-        lacking = self._loading - self._credit - sum(now - since for since in self._waits_from.values() if since < now)
+        lacking = self._loading - self._credit - waiting
         if lacking > 0:
             return now + max(lacking / running, _BRIEF)
         self._credit -= self._loading

@@ -141,7 +141,7 @@ def test_only_the_latest_sources_keep_spare_folders(project, tmp_path):
     for number in range(20):
         worker(Code(snapshot=code.snapshot, file=code.file, origin=f"/source/{number}"))
 
-    assert len(list(tmp_path.glob("cache/*/*/"))) <= 9
+    assert len(list(tmp_path.glob("cache/*/*/"))) <= 10  # Eight sources, and perhaps the two that were held.
 
 
 def held_in(folder):

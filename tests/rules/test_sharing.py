@@ -128,6 +128,14 @@ def test_a_worker_joins_for_each_time_that_attempts_have_waited_as_long_as_it_lo
     assert joining(pace, now=0) == joined
 
 
+def test_waiting_while_there_was_room_lets_nobody_join():
+    pace = Pace(tasks=1000)
+    pace.began("extract", now=0, must_load=True)
+    pace.ended("extract", now=10)
+
+    assert joining(pace, now=10) == 4
+
+
 def test_attempts_that_do_not_end_let_ever_more_workers_join():
     pace = Pace(tasks=1000)
     joining(pace, now=0)
